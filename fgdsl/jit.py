@@ -1,0 +1,28 @@
+"""The one place that sets numba's options. Importing it imports numba."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from fgdsl.cache import cache_folder
+
+# Full fastmath would drop the infinities that stand for hard zeros. The NumPy error model lets
+# loops with a division vectorise.
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first call, and keep the machine code in fgdsl's private cache."""
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+    try:
+        return numba.njit(cache=True, **OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For functions that only compiled code calls: no Python wrapper, so less to compile."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
