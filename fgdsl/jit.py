@@ -11,7 +11,12 @@ from fgdsl.cache import cache_folder
 
 # Full fastmath would drop the infinities that stand for hard zeros. The NumPy error model lets
 # loops with a division vectorise.
-OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:

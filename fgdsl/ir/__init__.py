@@ -1,0 +1,1 @@
+"""The checked factor graph, its expressions, and their one evaluator."""
