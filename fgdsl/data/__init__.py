@@ -1,0 +1,1 @@
+"""The user's files and objects, bound to a model as labelled arrays; and files for the user."""
