@@ -1,0 +1,160 @@
+"""Decide what may be drawn, and draw it in an order that the model allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fgdsl.data.instance import Instance
+from fgdsl.errors import DataError, UnsupportedError, suggest
+from fgdsl.ir.model import Declaration, FactorGraph
+from fgdsl.ir.store import Store, missing_value
+from fgdsl.teacher.ancestral import draw_family
+from fgdsl.teacher.conditioned import draw_conditioned
+from fgdsl.teacher.entries import has_blanks
+from fgdsl.teacher.graphs import draw_graph
+
+
+def complete(
+    instance: Instance,
+    teacher_params: Mapping[str, Any],
+    rng: np.random.Generator,
+    *,
+    always_truth: bool = False,
+) -> tuple[str, ...]:
+    """Fill in what the caller did not supply, and return the names that were drawn.
+
+    With `always_truth`, a model with no observation gets a hidden draw too, if an exact one exists.
+    """
+    model, teacher = instance.store.model, _Teacher(instance, teacher_params, rng)
+    missing = [d.name for d in model.observations if d.name not in instance.store]
+    outcomes = _with_readers(model, missing)
+    for declaration in model.with_role("param", "data", "graph"):
+        if declaration.name not in outcomes:
+            teacher.provide(declaration)
+    if len(missing) == len(model.observations):
+        if missing:
+            teacher.draw_hidden(outcomes)
+        elif always_truth:
+            try:
+                teacher.draw_hidden(outcomes)
+            except UnsupportedError as error:
+                instance.notes.append(f"no hidden values were drawn: {error.message}")
+    for declaration in model.with_role("var", "data", "observe", "graph"):
+        if declaration.name in outcomes:
+            teacher.provide(declaration)
+    return tuple(name for name in model.declarations if name in teacher.drawn)
+
+
+class _Teacher:
+    """Works in a store of its own, where the hidden variables have values too."""
+
+    def __init__(
+        self, instance: Instance, params: Mapping[str, Any], rng: np.random.Generator
+    ) -> None:
+        self.instance, self.student, self.rng = instance, instance.store, rng
+        self.model, self.mismatched = instance.store.model, bool(params)
+        self.store = Store(self.model)
+        self.store.graphs = self.student.graphs
+        self.store.arrays.update(self.student.arrays)
+        self.drawn: set[str] = set()
+        self.invents = False  # Whether hidden values may be drawn.
+        known = [d.name for d in self.model.with_role("param")]
+        for name in params.keys() - known:
+            hint = suggest(name, known) or f"the params are {', '.join(known) or 'none'}"
+            raise DataError(f"`--teacher` sets `{name}`, which is not a param", hint=hint)
+        for name in filter(params.__contains__, known):
+            self.store.set_param(name, params[name])
+
+    def provide(self, declaration: Declaration) -> None:
+        """Give a declaration its value, unless it has one."""
+        name, role = declaration.name, declaration.role
+        self._check_plate(declaration)
+        if role == "param" or name in self.student:
+            return
+        if role == "var":
+            self._start_hidden(declaration)
+            if self.invents:
+                self._finish_hidden(declaration)
+        elif unknown := self._unknown_inputs(declaration):
+            self._leave_unobserved(declaration, unknown[0])
+        elif declaration.body is None:
+            raise missing_value(declaration)
+        else:
+            if role == "graph":
+                self.store.graphs[name] = draw_graph(self.store, declaration, self.rng)
+            else:
+                self.store.arrays[name] = np.full(self.store.shape(name), np.nan)
+                draw_family(self.store, declaration, self.rng)
+                self.student.arrays[name] = self.store.arrays[name]
+            if not declaration.derived or declaration in self.model.observations:
+                self.drawn.add(name)
+
+    def draw_hidden(self, outcomes: set[str]) -> None:
+        """Draw the hidden variables that do not have to wait for an observation."""
+        self.invents = True
+        early = [d for d in self.model.with_role("var") if d.name not in outcomes]
+        for declaration in early:
+            self._check_plate(declaration)
+            self._start_hidden(declaration)
+        self.drawn |= draw_conditioned(self.store, self.rng)
+        for declaration in early:
+            self._finish_hidden(declaration)
+
+    def _start_hidden(self, declaration: Declaration) -> None:
+        name = declaration.name
+        if name not in self.store:
+            values = np.full(self.store.shape(name), np.nan)
+            for given in (self.instance.clamps.get(name), self.instance.truth.get(name)):
+                values = values if given is None else np.where(np.isnan(values), given, values)
+            self.store.arrays[name] = values
+
+    def _finish_hidden(self, declaration: Declaration) -> None:
+        name = declaration.name
+        if has_blanks(self.store, declaration):
+            draw_family(self.store, declaration, self.rng)
+            self.drawn.add(name)
+        self.instance.truth[name] = self.store.arrays[name]
+
+    def _unknown_inputs(self, declaration: Declaration) -> list[str]:
+        """The hidden variables and observations that it reads, whose values are incomplete."""
+        inputs = [d for d in self.model.with_role("var", "observe") if d.name in declaration.names]
+        for each in inputs:
+            if each.role == "var":
+                self._start_hidden(each)
+        return [d.name for d in inputs if d is not declaration and has_blanks(self.store, d)]
+
+    def _leave_unobserved(self, declaration: Declaration, unknown: str) -> None:
+        name = declaration.name
+        if declaration.role == "graph":
+            raise DataError(
+                f"`{name}` is not supplied, and cannot be drawn to agree with what is",
+                declaration.span,
+                f"supply it with `--data {name}=...`, or give the values of `{unknown}`",
+            )
+        blank = np.full(self.store.shape(name), np.nan)
+        self.store.arrays[name] = self.student.arrays[name] = blank
+        self.instance.notes.append(f"`{name}` was not supplied, so it counts as not observed")
+
+    def _check_plate(self, declaration: Declaration) -> None:
+        if not self.mismatched or (declaration.role == "param" and declaration.flexible):
+            return
+        for size in (size for axis in declaration.plate for size in axis.args):
+            ours, theirs = self.store.size(size), self.student.size(size)
+            if ours != theirs:
+                raise DataError(
+                    f"`--teacher` changes a size of `{declaration.name}` from {theirs} to {ours}",
+                    size.span or declaration.span,
+                    "teacher and student share their plates: use `--set`",
+                )
+
+
+def _with_readers(model: FactorGraph, names: Iterable[str]) -> set[str]:
+    """These declarations, and all that read them at any remove."""
+    found = set(names)
+    for declaration in model.declarations.values():
+        if declaration.names & found:
+            found.add(declaration.name)
+    return found
