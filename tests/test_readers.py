@@ -150,7 +150,8 @@ def test_numpy_files(tmp_path):
     [("1", 1), ("-1e-3", -0.001), ("sun", "sun"), ("[[1, 2], [3, 4]]", [[1, 2], [3, 4]])],
 )
 def test_literals(text, value):
-    assert read(text).content.tolist() == value
+    cells = read(text).content
+    assert (cells if text == "sun" else as_numbers(cells)).tolist() == value
 
 
 def test_missing_values_of_every_library():

@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 import numpy as np
 
 from fgdsl.data.readers.arrays import read_matrix_market, read_numpy
-from fgdsl.data.readers.cells import as_numbers, is_number, objects
+from fgdsl.data.readers.cells import is_number
 from fgdsl.data.readers.content import Network, Source, Sparse, Table, fault
 from fgdsl.data.readers.counted import read_alist, read_dimacs
 from fgdsl.data.readers.delimited import read_delimited
@@ -85,13 +85,9 @@ def _literal(text: str) -> np.ndarray:
         cells = np.array(nested, dtype=str)
     except ValueError:
         raise DataError(f"cannot read `{text[:60]}`: its brackets or rows do not match") from None
-    numbers = as_numbers(cells)
-    is_plain = numbers is not None and all(map(is_number, cells.flat))
-    return (
-        cast(np.ndarray, numbers)
-        if is_plain
-        else objects(cells.ravel().tolist()).reshape(cells.shape)
-    )
+    if all(re.fullmatch(r"-?\d{1,18}", cell, re.ASCII) for cell in cells.flat):
+        return cells.astype(int)
+    return cells
 
 
 def _read_file(path: Path, key: str | None, name: str) -> Source:

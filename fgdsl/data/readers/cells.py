@@ -15,7 +15,7 @@ _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)  # only what survives a ro
 _WHOLE_FLOAT = re.compile(r"-?(\d+\.0+|\d\.\d+e\+\d\d)", re.ASCII)  # from pandas, or numpy.savetxt
 
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
+FORMULA = re.compile(r"['\s]*[=+\-@]")
 
 
 def objects(items: Iterable[Any]) -> np.ndarray:

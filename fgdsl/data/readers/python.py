@@ -39,13 +39,15 @@ def from_array(array: np.ndarray) -> np.ndarray | Table:
     if names := array.dtype.names:
         return Table([np.asarray(array[name]).ravel() for name in names], names)
     if _is_a(array, "numpy.ma", "MaskedArray"):
-        return _tidy(np.where(np.ma.getmaskarray(array), None, np.asarray(array)))
+        return _tidy(np.where(np.ma.getmaskarray(array), np.array(None), np.asarray(array)))
     return _tidy(np.asarray(array.astype(str) if array.dtype.kind == "S" else array))
 
 
 def from_scipy(matrix: Any) -> Sparse:
-    entries = matrix.tocoo(copy=True)
-    entries.sum_duplicates()
+    """The entries in their stored order, which values on the edges may follow."""
+    stored, summed = matrix.tocoo(), matrix.tocoo(copy=True)
+    summed.sum_duplicates()
+    entries = stored if stored.nnz == summed.nnz else summed
     return Sparse(entries.shape, np.column_stack(entries.coords), entries.data)
 
 
@@ -93,4 +95,4 @@ def _from_frame(frame: Any, labelled: bool) -> Table | np.ndarray:
 def _from_column(column: Any) -> np.ndarray:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc":
         return column.to_numpy()
-    return _tidy(np.where(column.isna(), None, column.astype(object).to_numpy()))
+    return _tidy(np.where(column.isna(), np.array(None), column.astype(object).to_numpy()))
