@@ -195,7 +195,7 @@ def _declare_let(
             tuple(
                 p
                 if len(limits) < 2 or isinstance(p, ex.Index | ex.End)
-                else in_range(p, *limits, span)
+                else in_range(p, limits, span)
                 for p, limits in zip(position, bounds, strict=True)
             )
         )

@@ -220,7 +220,7 @@ def _locate(store: Store, ref: ex.Ref, frame: Frame) -> Any:
                 f"`{ref.name}` needs distinct indices, but {repeated} repeats", ref.span
             )
         indices[dimensions] = indices[dimensions] if ordered else list(members)
-    position = indices[0] if indices else 0
+    position: Any = indices[0] if indices else 0
     for index, size in zip(indices[1:], layout.shape[1:], strict=True):
         position = position.astype(np.int64) * size + index
     return position

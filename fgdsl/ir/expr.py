@@ -246,6 +246,11 @@ class Reduce(Expr):
     def entry(self, position: Expr) -> Expr:
         return substitute(self.body, {self.axis.binds[0]: position})
 
+    def rebound(self, indices: list[Index]) -> Reduce:
+        """The same reduction, running over other indices."""
+        body = substitute(self.body, dict(zip(self.axis.binds, indices, strict=True)))
+        return self.with_args((dataclasses.replace(self.axis, binds=tuple(indices)), body))
+
 
 ZERO, ONE, IMPOSSIBLE = Const(0.0), Const(1.0), Const(float("-inf"))
 
@@ -312,8 +317,7 @@ def rename_bound(expr: Expr) -> Expr:
     def rule(node: Expr) -> Expr | None:
         if not isinstance(node, Reduce):
             return None
-        fresh = {index: Index(index.name) for index in node.axis.binds}
-        axis = dataclasses.replace(rename_bound(node.axis), binds=tuple(fresh.values()))  # type: ignore[call-arg]
-        return node.with_args((axis, substitute(rename_bound(node.body), fresh)))
+        inner = node.with_args(tuple(map(rename_bound, node.args)))
+        return inner.rebound([Index(index.name) for index in node.axis.binds])
 
     return rewrite(expr, rule)

@@ -24,7 +24,7 @@ class Frame:
 
     def get(self, key: Expr) -> Any:
         """The column for `key`, or None."""
-        column = self.columns.get(key)
+        column: Any = self.columns.get(key)
         if column is None and self._parent and (column := self._parent.get(key)) is not None:
             column = self.columns[key] = column[self._rows] if np.ndim(column) else column
         return column

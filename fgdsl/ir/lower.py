@@ -274,7 +274,7 @@ class Lowering:
         item = self.non_text(node.body, inner)
 
         def at(first: Expr, *rest: Expr) -> Expr:
-            index = in_range(first + axis.args[0], *axis.args, node.span)
+            index = in_range(first + axis.args[0], axis.args, node.span)
             entry = item.at(*rest) if isinstance(item, Array) else item
             return ex.substitute(entry, {axis.binds[0]: index})
 

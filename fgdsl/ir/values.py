@@ -56,7 +56,8 @@ def truth(expr: Expr) -> Expr:
     return ex.op("!=", expr, 0, span=expr.span)
 
 
-def in_range(index: Expr, start: Expr, stop: Expr, span: Span) -> Expr:
+def in_range(index: Expr, bounds: tuple[Expr, ...], span: Span) -> Expr:
+    start, stop = bounds
     holds = ex.op("and", ex.op(">=", index, start), ex.op("<", index, stop))
     return ex.Require("this index must be in range", args=(holds, index), span=span)
 
