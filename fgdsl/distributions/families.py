@@ -17,9 +17,10 @@ Rule = tuple[str, Callable[[Expr], Expr]]
 FINITE: Rule = "finite", lambda x: op("<", op("abs", x), math.inf)
 NUMBER: Rule = "a number", lambda x: op("==", x, x)
 POSITIVE: Rule = "positive", lambda x: op("and", op(">", x, 0), op("<", x, math.inf))
-NON_NEGATIVE: Rule = "zero or more", lambda x: _between(x, 0, np.finfo(float).max)
-PROBABILITY: Rule = "between 0 and 1", lambda x: _between(x, 0, 1)
-COUNT: Rule = "a whole number", lambda x: _is_count(x)
+NON_NEGATIVE: Rule = "zero or more", lambda x: between(x, 0, np.finfo(float).max)
+PROBABILITY: Rule = "between 0 and 1", lambda x: between(x, 0, 1)
+COUNT: Rule = "a whole number", lambda x: is_count(x)
+POSITIVE_COUNT: Rule = "a positive whole number", lambda x: is_count(x - 1)
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,15 @@ class ScalarFamily:
     discrete: bool = False
 
 
-def _between(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
+def between(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
     return op("and", op(">=", x, low), op("<=", x, high))
 
 
-def _is_count(x: Expr) -> Expr:
+def is_count(x: Expr) -> Expr:
     return op("and", op(">=", x, 0), op("==", x, op("floor", x)))
 
 
-def _only_if(possible: Expr, log_density: Expr) -> Expr:
+def only_if(possible: Expr, log_density: Expr) -> Expr:
     return cond(possible, log_density, IMPOSSIBLE)
 
 
@@ -63,7 +64,7 @@ def _lgamma(x: Expr) -> Expr:
 def _binomial(x: Expr, n: Expr, p: Expr) -> Expr:
     ways = _lgamma(n + 1) - _lgamma(x + 1) - _lgamma(n - x + 1)
     log_density = ways + _times(x, log_of(p, p.span)) + _times(n - x, log_of_complement(p))
-    return _only_if(op("and", _is_count(x), op("<=", x, n)), log_density)
+    return only_if(op("and", is_count(x), op("<=", x, n)), log_density)
 
 
 def _normal(x: Expr, mean: Expr, sd: Expr, dimensions: int) -> Expr:
@@ -75,7 +76,7 @@ def _normal(x: Expr, mean: Expr, sd: Expr, dimensions: int) -> Expr:
 
 def _beta(x: Expr, a: Expr, b: Expr) -> Expr:
     shape = _times(a - 1, _log(x)) + _times(b - 1, log_of_complement(x))
-    return _only_if(_between(x, 0, 1), shape + _lgamma(a + b) - _lgamma(a) - _lgamma(b))
+    return only_if(between(x, 0, 1), shape + _lgamma(a + b) - _lgamma(a) - _lgamma(b))
 
 
 def _student(x: Expr, df: Expr, mean: Expr, scale: Expr) -> Expr:
@@ -90,7 +91,7 @@ def _draw_complex(rng: np.random.Generator, mean: np.ndarray, sd: np.ndarray) ->
 FAMILIES = {
     "Spin": ScalarFamily(
         (NUMBER,),
-        lambda x, h: _only_if(op("==", op("abs", x), 1), -op("softplus", -2 * h * x)),
+        lambda x, h: only_if(op("==", op("abs", x), 1), -op("softplus", -2 * h * x)),
         lambda h: (op("tanh", h), op("cosh", h) ** -2),
         lambda rng, h: np.where(rng.uniform(-1, 1, h.shape) < np.tanh(h), 1.0, -1.0),
         values=(-1, 1),
@@ -99,7 +100,7 @@ FAMILIES = {
     "Bernoulli": ScalarFamily(
         (PROBABILITY,),
         lambda x, p: cond(
-            op("==", x, 1), log_of(p, p.span), _only_if(op("==", x, 0), log_of_complement(p))
+            op("==", x, 1), log_of(p, p.span), only_if(op("==", x, 0), log_of_complement(p))
         ),
         lambda p: (p, p * (1 - p)),
         lambda rng, p: rng.random(p.shape) < p,
@@ -116,8 +117,8 @@ FAMILIES = {
     ),
     "Poisson": ScalarFamily(
         (NON_NEGATIVE,),
-        lambda x, rate: _only_if(
-            _is_count(x), _times(x, log_of(rate, rate.span)) - rate - cond(x, _lgamma(x + 1), 0)
+        lambda x, rate: only_if(
+            is_count(x), _times(x, log_of(rate, rate.span)) - rate - cond(x, _lgamma(x + 1), 0)
         ),
         lambda rate: (rate, rate),
         lambda rng, rate: rng.poisson(rate),
@@ -128,7 +129,7 @@ FAMILIES = {
         (FINITE, NON_NEGATIVE),
         lambda x, mean, sd: _normal(x, mean, sd, 1),
         lambda mean, sd: (mean, sd**2),
-        lambda rng, mean, sd: rng.normal(mean, sd),
+        lambda rng, mean, sd: mean + sd * rng.standard_normal(mean.shape),
         lambda stats, mean, sd: stats.norm(mean, sd),
     ),
     "ComplexNormal": ScalarFamily(
@@ -146,14 +147,14 @@ FAMILIES = {
     ),
     "Exponential": ScalarFamily(
         (POSITIVE,),
-        lambda x, rate: _only_if(op(">=", x, 0), _log(rate) - rate * x),
+        lambda x, rate: only_if(op(">=", x, 0), _log(rate) - rate * x),
         lambda rate: (1 / rate, rate**-2),
         lambda rng, rate: rng.exponential(1 / rate),
         lambda stats, rate: stats.expon(scale=1 / rate),
     ),
     "Uniform": ScalarFamily(
         (FINITE, FINITE),
-        lambda x, lo, hi: _only_if(_between(x, lo, hi), -_log(hi - lo)),
+        lambda x, lo, hi: only_if(between(x, lo, hi), -_log(hi - lo)),
         lambda lo, hi: ((lo + hi) / 2, (hi - lo) ** 2 / 12),
         lambda rng, lo, hi: rng.uniform(lo, hi),
         lambda stats, lo, hi: stats.uniform(lo, hi - lo),

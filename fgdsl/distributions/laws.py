@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from fgdsl.distributions.families import FAMILIES, PROBABILITY, Rule
+from fgdsl.distributions.families import (
+    FAMILIES,
+    POSITIVE,
+    POSITIVE_COUNT,
+    PROBABILITY,
+    Rule,
+    between,
+    is_count,
+    only_if,
+)
 from fgdsl.distributions.logarithm import log_of
 from fgdsl.distributions.truncation import Truncation
 from fgdsl.errors import UnsupportedError
@@ -31,22 +42,19 @@ def log_density(law: Expr, x: Expr) -> Expr:
             case "Set":
                 return op("log", sum((op("==", x, value) for value in law.args), ex.ZERO))
             case "Range":
-                return op("log", op("and", op(">=", x, law.args[0]), op("<", x, law.args[1])))
+                return only_if(_is_position(x - law.args[0], law.args[1] - law.args[0]), ex.ZERO)
             case "Categorical":
                 weights = weights_of(law)
-                valid = op(
-                    "and", op("==", x, op("floor", op("abs", x))), op("<", x, length_of(weights))
-                )
-                return ex.cond(valid, log_of(weights.entry(x), law.span), ex.IMPOSSIBLE)
+                chosen = log_of(weights.entry(x), law.span)
+                return only_if(_is_position(x, length_of(weights)), chosen)
             case "Mixture":
                 weights = weights_of(law)
                 term = log_of(weights.body, law.span) + visit(component_of(law, weights))
                 return ex.Reduce("logsumexp", args=(weights.axis, term))
             case "Truncated":
                 inner, truncation, args = truncation_of(law)
-                inside = op("and", op(">=", x, args[0]), op("<=", x, args[1]))
-                density = visit(inner) - ex.Apply(truncation.log_mass, args=args)
-                return ex.cond(inside, density, ex.IMPOSSIBLE)
+                density = visit(inner) - _log_mass(law, truncation, args)
+                return only_if(between(x, *args[:2]), density)
         family = FAMILIES[law.family]
         density = _guarded(law, family.log_density(x, *law.args))
         for atom in [] if family.discrete else atoms:
@@ -63,15 +71,24 @@ def moments(law: Expr) -> tuple[Expr, Expr]:
         return law.with_args((law.args[0], *means)), law.with_args((law.args[0], *variances))
     if not isinstance(law, ex.Law):
         return law, ex.ZERO
-    if law.family == "Truncated":
-        _, truncation, args = truncation_of(law)
-        return ex.Apply(truncation.mean, args=args), ex.Apply(truncation.variance, args=args)
-    if law.family in FAMILIES:
-        return FAMILIES[law.family].moments(*law.args)
+    match law.family:
+        case "Real":
+            return ex.as_expr(math.nan), ex.as_expr(math.inf)
+        case "Set":
+            mean = sum(law.args, ex.ZERO) / len(law.args)
+            return mean, sum(((value - mean) ** 2 for value in law.args), ex.ZERO) / len(law.args)
+        case "Range":
+            start, stop = law.args
+            return (start + stop - 1) / 2, ((stop - start) ** 2 - 1) / 12
+        case "Truncated":
+            _, truncation, args = truncation_of(law)
+            return ex.Apply(truncation.mean, args=args), ex.Apply(truncation.variance, args=args)
+        case family if family in FAMILIES:
+            return FAMILIES[family].moments(*law.args)
     weights = weights_of(law)
     part_mean, part_variance = moments(component_of(law, weights))
     mean = ex.rename_bound(ex.Reduce("sum", args=(weights.axis, weights.body * part_mean)))
-    spread = weights.body * (part_variance + (part_mean - mean) ** 2)
+    spread = weights.body * (part_variance + op("abs", part_mean - mean) ** 2)
     return mean, ex.Reduce("sum", args=(weights.axis, spread))
 
 
@@ -82,27 +99,32 @@ def sample(store: Store, law: Expr, frame: Frame, rng: np.random.Generator) -> n
     if not isinstance(law, ex.Law):
         taken = np.broadcast_to(branch_taken(store, law, frame.extend({})), frame.size)
         values = np.empty(frame.size)
-        for branch in np.unique(taken):
+        for branch in np.flatnonzero(np.bincount(taken)):
             rows = np.flatnonzero(taken == branch)
             part = sample(store, law.args[1 + branch], frame.select(rows), rng)
             values = values.astype(np.result_type(values, part), copy=False)
             values[rows] = part
         return values
     if law.family in FAMILIES:
-        evaluate(store, _guarded(law, ex.ZERO), frame if law.indices else frame.select(slice(1)))
+        _check(store, _guarded(law, ex.ZERO), frame)
         values = FAMILIES[law.family].draw(rng, *(evaluate(store, a, frame) for a in law.args))
         return values.astype(np.result_type(values, float), copy=False)
     if law.family == "Truncated":
         inner, truncation, args = truncation_of(law)
-        evaluate(store, _guarded(inner, ex.ZERO), frame)
-        return truncation.quantile(
-            rng.random(frame.size), *(evaluate(store, a, frame) for a in args)
-        )
+        _check(store, _guarded(inner, _log_mass(law, truncation, args)), frame)
+        level = ex.Index("level")
+        quantile = ex.Apply(truncation.quantile, args=(level, *args))
+        return evaluate(store, quantile, frame.extend({level: rng.random(frame.size)}))
     if law.family == "Set":
         chosen = ex.Index("k")
         frame = frame.extend({chosen: rng.integers(len(law.args), size=frame.size)})
         return evaluate(store, ex.Pick(args=(chosen, *law.args)), frame)
     if law.family == "Range":
+        _check(
+            store,
+            _checked(law, "the number of values", POSITIVE_COUNT, law.args[1] - law.args[0]),
+            frame,
+        )
         start, stop = (evaluate(store, bound, frame) for bound in law.args)
         return start + np.floor(rng.random(frame.size) * (stop - start))
     if law.family == "Real":
@@ -116,6 +138,21 @@ def sample(store: Store, law: Expr, frame: Frame, rng: np.random.Generator) -> n
     )
 
 
+def _is_position(x: Expr, length: Expr) -> Expr:
+    return op("and", is_count(x), op("<", x, length))
+
+
+def _check(store: Store, requirement: Expr, frame: Frame) -> None:
+    evaluate(store, requirement, frame if requirement.indices else frame.select(slice(1)))
+
+
+def _log_mass(law: ex.Law, truncation: Truncation, args: tuple[Expr, ...]) -> Expr:
+    log_mass = ex.Apply(truncation.log_mass, args=args)
+    holds = op(">", log_mass, -math.inf)
+    message = "`Truncated` needs some probability between `lo` and `hi`"
+    return ex.Checked(args=(log_mass, ex.Require(message, args=(holds, ex.ZERO), span=law.span)))
+
+
 def _leaves(law: Expr) -> list[Expr]:
     if isinstance(law, ex.Cond | ex.Pick):
         return [leaf for branch in law.args[1:] for leaf in _leaves(branch)]
@@ -125,7 +162,9 @@ def _leaves(law: Expr) -> list[Expr]:
 
 
 def _checked(law: ex.Law, name: str, rule: Rule, value: Expr) -> Expr:
-    message = f"`{name}` of `{law.family}` must be {rule[0]}"
+    """`name` is an argument, or a phrase about the arguments."""
+    subject = name if name.startswith(("the ", "each ")) else f"`{name}`"
+    message = f"{subject} of `{law.family}` must be {rule[0]}"
     return ex.Require(message, args=(rule[1](value), value), span=law.span)
 
 
@@ -134,11 +173,7 @@ def _guarded(law: ex.Law, result: Expr) -> Expr:
     rules = FAMILIES[law.family].rules
     checks = [_checked(law, *each) for each in zip(LAWS[law.family], rules, law.args, strict=True)]
     if law.family == "Uniform":
-        checks.append(
-            _checked(
-                law, "hi - lo", ("positive", lambda w: op(">", w, 0)), law.args[1] - law.args[0]
-            )
-        )
+        checks.append(_checked(law, "hi - lo", POSITIVE, law.args[1] - law.args[0]))
     return ex.Checked(args=(result, *checks))
 
 
@@ -150,7 +185,7 @@ def weights_of(law: ex.Law) -> ex.Reduce:
     sums_to_one: Rule = "1", lambda x: op("<", op("abs", x - 1), 1e-6)
     checks = (
         _checked(law, "each weight", PROBABILITY, listed.body),
-        _checked(law, "the sum", sums_to_one, total),
+        _checked(law, "the total weight", sums_to_one, total),
     )
     return listed.with_args((listed.axis, ex.Checked(args=(listed.body, *checks))))
 
@@ -170,10 +205,13 @@ def component_of(law: ex.Law, weights: ex.Reduce) -> Expr:
 def _choose(store: Store, weights: ex.Reduce, frame: Frame, rng: np.random.Generator) -> np.ndarray:
     count = store.size(length_of(weights))
     shared = not weights.indices
+    weight, each_check, total_check = weights.body.args
+    _check(store, total_check, frame)  # Once a row, where the weights would check once an entry.
+    weight = ex.Checked(args=(weight, each_check))
     chosen = np.empty(frame.size, np.int64)
     for rows, chunk in frame.chunks(frame.size if shared else CHUNK // count + 1):
         entries = expand(store, weights.axis, chunk.select(slice(1)) if shared else chunk)[0]
-        cumulative = evaluate(store, weights.body, entries).reshape(-1, count).cumsum(axis=1)
+        cumulative = evaluate(store, weight, entries).reshape(-1, count).cumsum(axis=1)
         levels = rng.random(chunk.size) * cumulative[:, -1]
         if shared:
             chosen[rows] = np.searchsorted(cumulative[0], levels, side="right")

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from fgdsl.distributions.families import FAMILIES
@@ -16,6 +20,7 @@ from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
 
 MAX_STATES = 1 << 16
+_MAX_ROUNDS = 256
 
 
 def domain(store: Store, declaration: Declaration) -> np.ndarray | None:
@@ -26,7 +31,7 @@ def domain(store: Store, declaration: Declaration) -> np.ndarray | None:
     law = declaration.body
     if law is None:
         return None
-    values = _support(store, declaration, law, declaration.plate)
+    values = _closure(store, declaration, law)
     if values is None or len(values) > MAX_STATES:
         return None
     is_set = isinstance(law, ex.Law) and law.family == "Set" and not law.indices
@@ -37,85 +42,111 @@ def domain(store: Store, declaration: Declaration) -> np.ndarray | None:
     return values if is_set else np.unique(values)
 
 
-def _support(
-    store: Store, declaration: Declaration, law: Expr, plate: tuple[ex.Axis, ...]
-) -> np.ndarray | None:
-    def union(*laws: Expr, plate: tuple[ex.Axis, ...] = plate) -> np.ndarray | None:
-        parts = [_support(store, declaration, part, plate) for part in laws]
-        return None if any(p is None for p in parts) else np.concatenate(parts)  # type: ignore[arg-type]
-
-    def values_of(expr: Expr) -> np.ndarray:
-        values = union(expr)
-        return np.array([np.inf]) if values is None else values
-
-    def integers(start: float, stop: float) -> np.ndarray | None:
-        return np.arange(start, stop) if stop - start <= MAX_STATES else None
-
-    match law:
-        case ex.Cond() | ex.Pick():
-            return union(*law.args[1:])
-        case ex.Law(family="Set"):
-            return union(*law.args)
-        case ex.Law(family="Range"):
-            starts, stops = (values_of(_whole(bound)) for bound in law.args)
-            return integers(starts.min(initial=np.inf), stops.max(initial=0))
-        case ex.Law(family="Categorical"):
-            return np.arange(float(store.size(length_of(weights_of(law)))))
-        case ex.Law(family="Mixture"):
-            weights = weights_of(law)
-            return union(component_of(law, weights), plate=(*plate, weights.axis))
-        case ex.Law(family="Binomial"):
-            return integers(0, values_of(law.args[0]).max(initial=0) + 1)
-        case ex.Law(family="Truncated") if truncation_of(law)[1].family.discrete:
-            lo, hi = values_of(law.args[1]).min(), values_of(law.args[2]).max()
-            return integers(max(np.ceil(lo), 0), np.floor(hi) + 1)
-        case ex.Law():
-            values = FAMILIES[law.family].values if law.family in FAMILIES else None
-            return None if values is None else np.array(values, float)
-    return _values_taken(store, declaration, law, plate)
-
-
-def _values_taken(
-    store: Store, declaration: Declaration, expr: Expr, plate: tuple[ex.Axis, ...]
-) -> np.ndarray | None:
-    """A superset of the values of a number that may depend on hidden variables."""
-    model = store.model
-    if not any(model[name].role in ("var", "observe") for name in expr.names):
-        if any(model[n].role in ("data", "graph") and n not in store for n in expr.names):
-            return None
-        used = tuple(axis for axis in plate if expr.indices.intersection(axis.binds))
-        return np.unique(evaluate(store, expr, store.rows(used)))
-    match expr:
-        case ex.Ref() if model[expr.name].role in ("var", "observe"):
-            return np.empty(0) if expr.name == declaration.name else domain(store, model[expr.name])
-        case ex.Ref() if model[expr.name].role in ("param", "let") or expr.name in store:
-            return np.unique(store.array(expr.name))
-        case ex.Op(operator=operator) if operator in COMPARISONS:
-            return np.arange(2.0)
-        case ex.Reduce(operator="any" | "all"):
-            return np.arange(2.0)
-        case ex.Reduce(operator="prod"):
-            terms = (
-                _support(store, declaration, expr.body, plate)
-                if isinstance(expr.body, ex.Ref)
-                else None
-            )
-            closed = terms is not None and np.isin(terms, (-1, 0, 1)).all()
-            return np.union1d(terms, 1.0) if closed and terms is not None else None
-        case ex.Op(operator="%") if (
-            not expr.args[1].indices and not expr.args[1].names & model.hidden
-        ):
-            return np.arange(store.number(expr.args[1])) if _is_whole(store, expr.args[0]) else None
-        case ex.Op() if declaration.name not in expr.names:
-            parts = [_support(store, declaration, arg, plate) for arg in expr.args]
-            if any(p is None for p in parts) or np.prod([np.size(p) for p in parts]) > MAX_STATES:
-                return None
-            grid = [column.ravel() for column in np.meshgrid(*parts)]
-            values = evaluate(
-                store, expr, Frame(len(grid[0]), dict(zip(expr.args, grid, strict=True)))
-            )
-            return np.unique(values[np.isfinite(values)])
+def _closure(store: Store, declaration: Declaration, law: Expr) -> np.ndarray | None:
+    """A family may compute its entries from each other, so feed its values back until they stop."""
+    own = np.empty(0)
+    for rounds in range(1, _MAX_ROUNDS):
+        values = _Support(store, declaration.name, own, declaration.plate).of_law(law)
+        if values is None or declaration.name not in law.names:
+            return values
+        if np.isin(values, own).all() or rounds >= store.count(declaration.plate):
+            return values
+        own = np.union1d(own, values)
     return None
+
+
+@dataclass(frozen=True)
+class _Support:
+    """Supersets of the values taken on a plate, when the family `name` takes the values `own`."""
+
+    store: Store
+    name: str
+    own: np.ndarray
+    plate: tuple[ex.Axis, ...]
+
+    def of_law(self, law: Expr) -> np.ndarray | None:
+        match law:
+            case ex.Cond() | ex.Pick():
+                return self._union(law.args[1:])
+            case ex.Law(family="Set"):
+                return self._union(law.args)
+            case ex.Law(family="Range"):
+                start, stop = map(_whole, law.args)
+                return _integers(self._limits(start)[0], self._limits(stop)[1])
+            case ex.Law(family="Categorical"):
+                return _integers(0, self.store.size(length_of(weights_of(law))))
+            case ex.Law(family="Mixture"):
+                weights = weights_of(law)
+                inside = replace(self, plate=(*self.plate, weights.axis))
+                return inside.of_law(component_of(law, weights))
+            case ex.Law(family="Binomial"):
+                return _integers(0, self._limits(law.args[0])[1] + 1)
+            case ex.Law(family="Truncated") if truncation_of(law)[1].family.discrete:
+                lo, hi = self._limits(law.args[1])[0], self._limits(law.args[2])[1]
+                hi = min(hi, self._limits(law.args[0])[1])
+                return _integers(max(np.ceil(lo), 0), np.floor(hi) + 1)
+            case ex.Law():
+                values = FAMILIES[law.family].values if law.family in FAMILIES else None
+                return None if values is None else np.array(values, float)
+        return self._of_number(law)
+
+    def _union(self, laws: Sequence[Expr]) -> np.ndarray | None:
+        parts = self._each(laws)
+        return None if parts is None else np.concatenate(parts)
+
+    def _each(self, laws: Sequence[Expr]) -> list[np.ndarray] | None:
+        parts = [part for part in map(self.of_law, laws) if part is not None]
+        return parts if len(parts) == len(laws) else None
+
+    def _limits(self, law: Expr) -> tuple[float, float]:
+        values = self.of_law(law)
+        if values is None:
+            return -np.inf, np.inf
+        return (values.min(), values.max()) if len(values) else (0, 0)
+
+    def _of_number(self, expr: Expr) -> np.ndarray | None:
+        store, model = self.store, self.store.model
+        if not any(model[name].role in ("var", "observe") for name in expr.names):
+            if any(model[n].role in ("data", "graph") and n not in store for n in expr.names):
+                return None
+            used = tuple(axis for axis in self.plate if expr.indices.intersection(axis.binds))
+            try:
+                return np.unique(evaluate(store, expr, store.rows(used)))
+            except ModelError:
+                if not used:  # Otherwise a conditional may keep it from the entries that fail.
+                    raise
+        match expr:
+            case ex.Ref() if model[expr.name].role in ("var", "observe"):
+                return self.own if expr.name == self.name else domain(store, model[expr.name])
+            case ex.Ref() if model[expr.name].role in ("param", "let") or expr.name in store:
+                array = store.array(expr.name)
+                return np.unique(array[~np.isnan(array)])
+            case ex.Op(operator=operator) if operator in COMPARISONS:
+                return np.arange(2.0)
+            case ex.Reduce(operator="any" | "all"):
+                return np.arange(2.0)
+            case ex.Reduce(operator="prod") if isinstance(expr.body, ex.Ref):
+                terms = self.of_law(expr.body)
+                if terms is not None and np.isin(terms, (-1, 0, 1)).all():
+                    return np.union1d(terms, 1.0)
+            case ex.Op(operator="%", args=(dividend, modulus)) if (
+                not (modulus.indices or modulus.names & model.hidden)
+                and _is_whole(store, dividend)
+                and _is_whole(store, modulus)
+                and store.number(modulus) > 0
+            ):
+                return _integers(0, store.number(modulus))
+            case ex.Op() if parts := self._each(expr.args):
+                if math.prod(map(len, parts)) <= MAX_STATES:
+                    grid = [column.ravel() for column in np.meshgrid(*parts)]
+                    frame = Frame(len(grid[0]), dict(zip(expr.args, grid, strict=True)))
+                    values = evaluate(store, expr, frame)
+                    return np.unique(values[np.isfinite(values)])
+        return None
+
+
+def _integers(start: float, stop: float) -> np.ndarray | None:
+    return np.arange(start, stop, dtype=float) if stop - start <= MAX_STATES else None
 
 
 def _is_whole(store: Store, expr: Expr) -> bool:
