@@ -162,9 +162,19 @@ def test_edge_rules(text, rows, expected, note):
     assert note in "\n".join(instance.notes)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_merging_matches_a_plain_loop(seed):
+    rows = np.random.default_rng(seed).integers(0, 4, (seed % 13 + 3, 2))
+    first = {}
+    for i, j in rows.tolist():
+        if i != j:
+            first.setdefault(frozenset((i, j)), [i, j])
+    assert edges(bound(GROUPS, G=rows)) == list(first.values())
+
+
 def test_data_follows_rows_through_merging():
     assert bound(BONDS, G=MESSY, J=[1, 2, 3, 4, 5]).store.array("J").tolist() == [1, 3, 4, 5]
-    assert bound(BONDS, G=BOTH_WAYS, J=[1, 2, 1, 9, 2]).store.array("J").tolist() == [1, 2]
+    assert bound(BONDS, G=BOTH_WAYS, J=[1, NAN, 1, 9, 2]).store.array("J").tolist() == [1, 2]
 
 
 def test_edge_values_in_every_form(file):
@@ -244,6 +254,12 @@ def test_labels_join_by_name(file):
     assert instance.value_names == {"g": ("blue", "red")}
 
 
+def test_beside_a_graph_a_first_column_of_integers_names_nodes(file):
+    truth = file("member,age,club\n30,5,1\n10,7,0\n20,6,0\n", "members.csv")
+    instance = bound(GROUPS, truth={"g": f"{truth}:club"}, G=file("10 20\n20 30\n"))
+    assert instance.truth["g"].tolist() == [0, 0, 1]
+
+
 def test_networkx_keeps_its_nodes():
     instance = bound(GROUPS, G=nx.grid_2d_graph(1, 3), g={(0, 2): 1})
     assert instance.labels["N"].tolist() == [(0, 0), (0, 1), (0, 2)]
@@ -284,6 +300,10 @@ def test_a_chain_is_ordered_by_its_index(file):
     late = CHAIN.replace("y[t in T]", "y[t in range(1, T)]")
     assert bound(late, y="[1, nan, 3]").store.shape("h") == (4,)
     assert_array_equal(bound(late, {"T": 3}, y={2: 8}).store.array("y"), [NAN, 8])
+
+
+def test_one_column_with_decimal_commas(file):
+    assert bound(CHAIN, y=file("y\n12,5\n13,25\n")).store.array("y").tolist() == [12.5, 13.25]
 
 
 def test_all_pairs_from_either_triangle():

@@ -51,7 +51,9 @@ def bind(
     check_companions(model, data, [*params, *truth, *start])
 
     binder = _Binder(model)
-    for name, declaration in model.declarations.items():
+    # Graphs come first, because how a table is read depends on the graph beside it.
+    for declaration in sorted(model.declarations.values(), key=lambda d: d.role != "graph"):
+        name = declaration.name
         own_role = "clamp" if declaration.role == "var" else declaration.role
         for role, supplied in zip(
             (own_role, own_role, "truth", "start"), options.values(), strict=True

@@ -156,7 +156,7 @@ def settle(
 
 
 def _gather(name: str, claims: Sequence[Claim], notes: list[str]) -> IndexSet:
-    """The labels of the strongest sources together, or of a weaker one that lists those and more."""
+    """The labels of the strongest sources together, or of a weaker one that has them all."""
     role, axis = claims[0].role, claims[0].axis
     found = IndexSet(name, axis.size, claims[0].origin, axis.labels, axis.ids)
     for claim in claims[1:]:

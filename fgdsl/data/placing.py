@@ -76,7 +76,7 @@ def _folded(entries: Entries, array: np.ndarray, first: int, describe: Describe)
         return array
     if np.all(is_blank | ~is_upper):
         return mirror
-    if (clash := np.abs(array - mirror) > 1e-6 * np.abs(array)).any():
+    if (clash := _differ(array, mirror)).any():
         spot = np.unravel_index(clash.argmax(), clash.shape)
         raise _two_values(entries, describe([int(k) for k in spot]), array[spot], mirror[spot])
     return np.where(np.isnan(array), mirror, array)
@@ -90,11 +90,14 @@ def by_row(
     values = np.moveaxis(values, axis, 0)
     if len(values) == written:
         one, other = values[edges.twins[:, 0]], values[edges.twins[:, 1]]
-        if (clash := ~np.isclose(one, other, rtol=1e-6, atol=0, equal_nan=True)).any():
+        if (clash := _differ(one, other)).any():
             spot = np.unravel_index(clash.argmax(), clash.shape)
             edge = describe(edges.written[edges.twins[spot[0], 0]].tolist())
             raise _two_values(entries, edge, one[spot], other[spot])
-        values = values[edges.rows]
+        if np.isnan(one).any():  # Only the later row of an edge may have its value.
+            values = values.copy()
+            values[edges.twins[:, 0]] = np.where(np.isnan(one), other, one)
+        values = edges.select(values)
     elif len(values) != kept:
         merged = f", and {kept:,} once merged" if kept != written else ""
         raise entries.source.error(
@@ -126,11 +129,16 @@ def _distinct(
     assert entries.values is not None
     order = np.lexsort([np.isnan(entries.values), keys])
     values, is_repeat = entries.values[order], np.diff(keys[order], prepend=-1) == 0
-    clash = is_repeat[1:] & (np.abs(values[1:] - values[:-1]) > 1e-6 * np.abs(values[1:]))
+    clash = is_repeat[1:] & _differ(values[1:], values[:-1])
     if clash.any():
         k = int(clash.argmax())
         raise _two_values(entries, describe(tuples[order[k]].tolist()), *values[k : k + 2])
     return order[~is_repeat]
+
+
+def _differ(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where both are known, and further apart than rounding explains."""
+    return ~(np.isclose(one, other, rtol=1e-6, atol=0) | np.isnan(one) | np.isnan(other))
 
 
 def _two_values(entries: Entries, entry: str, one: float, other: float) -> DataError:

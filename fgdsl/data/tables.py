@@ -90,7 +90,7 @@ def edge_list(source: Source, target: Target) -> Entries:
     table = _table(source)
     ends = None if source.key else marked_ends(source, target)
     if ends is None:
-        columns = chosen(source) if source.key else _unnumbered(table, chosen(source), target.arity)
+        columns = chosen(source) if source.key else _possible_ends(table, chosen(source), target)
         if len(columns) < target.arity or (source.key and len(columns) > target.arity):
             raise source.error(
                 f"{target} needs {target.arity} columns of nodes, not {len(columns)}"
@@ -117,7 +117,7 @@ def keyed_rows(source: Source, target: Target) -> Entries:
     columns, ends = chosen(source), marked_ends(source, target)
     if ends is None:
         free = [k for k in range(len(table.columns)) if len(columns) > 1 or k not in columns]
-        ends = [table.columns[k] for k in _unnumbered(table, free, target.arity)[: target.arity]]
+        ends = [table.columns[k] for k in _possible_ends(table, free, target)[: target.arity]]
     if len(ends) < target.arity:
         raise source.error(f"{target} needs {target.arity} columns of indices and one of values")
     columns = [k for k in columns if not any(table.columns[k] is end for end in ends)]
@@ -178,6 +178,12 @@ def _unnumbered(table: Table, columns: list[int], needed: int) -> list[int]:
     """The columns without a leading one that only numbers the rows."""
     is_numbered = table.names and table.names[0].lower() in ("", "id", "index", "edge")
     return [k for k in columns if k] if is_numbered and len(columns) > needed else columns
+
+
+def _possible_ends(table: Table, columns: list[int], target: Target) -> list[int]:
+    titles = [title.lower() for title in table.titles]
+    columns = [k for k in columns if titles[k] not in ("weight", "value")]
+    return _unnumbered(table, columns, target.arity)
 
 
 def _only(source: Source, target: Target, columns: list[int]) -> int:

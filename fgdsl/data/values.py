@@ -8,7 +8,15 @@ import numpy as np
 
 from fgdsl.data.entries import Entries
 from fgdsl.data.readers import Table
-from fgdsl.data.readers.cells import as_numbers, factorize, is_number, is_text, is_whole, number
+from fgdsl.data.readers.cells import (
+    as_numbers,
+    factorize,
+    is_number,
+    is_text,
+    is_whole,
+    number,
+    objects,
+)
 from fgdsl.data.readers.content import count, listing
 from fgdsl.errors import DataError, suggest
 from fgdsl.ir import expr as ex
@@ -48,8 +56,10 @@ def decode(
     values = {role: numbers(entries) for role, entries in supplied.items() if role not in worded}
     if domain is None or not worded:
         return values, ()
-    distinct = {role: factorize(_cells(entries).ravel()) for role, entries in worded.items()}
-    found = {str(word) for words, _ in distinct.values() for word in words}
+    distinct = {
+        role: factorize(objects(map(str, _cells(entries).flat))) for role, entries in worded.items()
+    }
+    found = {word for words, _ in distinct.values() for word in words}
     classes = list(declared) or sorted(word for word in found if not _is_missing(word))
     if len(classes) > len(domain) or (needs_every_class and len(classes) < len(domain)):
         raise next(iter(worded.values())).source.error(
@@ -61,7 +71,7 @@ def decode(
     slots |= {word: k for k, word in enumerate(classes)}
     for role, (words, codes) in distinct.items():
         meanings = np.full(len(words), np.nan)
-        for k, word in enumerate(map(str, words)):
+        for k, word in enumerate(words):
             if (slot := slots.get(word, slots.get(word.lower()))) is not None:
                 meanings[k] = domain[slot]
             elif not _is_missing(word):

@@ -6,6 +6,7 @@ import gzip
 import io
 import os
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -101,7 +102,7 @@ def _read_file(path: Path, key: str | None, name: str) -> Source:
             if suffix in (".npy", ".npz"):
                 return read_numpy(stream, file, key, name)
             with io.TextIOWrapper(stream, encoding="utf-8-sig") as wrapper:
-                text = wrapper.read()
+                text = unicodedata.normalize("NFC", wrapper.read())  # é is one name, not two
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
         raise fault(file, line, "this is not UTF-8 text", "save the file as UTF-8") from None

@@ -38,6 +38,9 @@ def read_delimited(text: str, file: str, expected: Collection[str] = ()) -> Sour
     sample = list(islice(sheet.rows(), _SAMPLE_ROWS))
     if not sample:
         raise DataError(f"{file}: the file holds no data")
+    if sheet.separator == "," and len(sample[0].cells) == 1 and sample[0].cells[0] in expected:
+        sheet = _Sheet(text, file, _NO_SEPARATOR)  # One named column: its commas are decimal.
+        sample = list(islice(sheet.rows(), _SAMPLE_ROWS))
     if is_gset(sample):
         return Source(file, gset_network(sample[0], sheet.table(sample[1], None), file))
 
@@ -46,7 +49,7 @@ def read_delimited(text: str, file: str, expected: Collection[str] = ()) -> Sour
         f"{file}: line {row.line} is skipped as a title" for row in sample[: start - bool(header)]
     ]
     if header and start == len(sample):
-        return Source(file, Table([objects([])] * len(header.cells), header.cells), notes=notes)
+        return Source(file, Table([objects([]) for _ in header.cells], header.cells), notes=notes)
     return Source(file, sheet.table(sample[start], header), notes=notes)
 
 
@@ -122,7 +125,7 @@ class _Sheet:
             columns = [objects(row.cells[k] for row in rows) for k in range(width)]
             lines = np.array([row.line for row in rows])
         self._check_comments(columns, header)
-        columns = [self._decimal_points(_unguarded(column)) for column in columns]
+        columns = self._decimal_points([_unguarded(column) for column in columns])
         names = header.cells if header else [""] * width
         # Spreadsheets pad a table with empty columns on either side.
         used = [k for k in range(width) if names[k] or not is_text(columns[k]) or any(columns[k])]
@@ -139,6 +142,7 @@ class _Sheet:
             return None
         if any(mark in body and re.search(rb"(?m)^[ \t]*" + mark, body) for mark in (b"#", b"%")):
             return None
+        keeps_text = _has_padded_integer(body) or (self.separator != "," and b"," in body)
         try:
             with warnings.catch_warnings(action="error"):  # such as a column of mixed types
                 frame = pd.read_csv(
@@ -147,7 +151,7 @@ class _Sheet:
                     header=None,
                     na_filter=False,
                     skipinitialspace=True,
-                    dtype=object if _has_padded_integer(body) else None,
+                    dtype=object if keeps_text else None,
                 )
         except (ValueError, OverflowError, Warning):
             return None
@@ -184,15 +188,23 @@ class _Sheet:
                     hint = f"put a name in quotes, or a space after the `{line[0]}` of a comment"
                     raise fault(self.file, number, message, hint)
 
-    def _decimal_points(self, column: np.ndarray) -> np.ndarray:
+    def _decimal_points(self, columns: list[np.ndarray]) -> list[np.ndarray]:
         """Turn 0,5 into 0.5. What may be a thousands mark stays, and is refused as a number."""
-        if not is_text(column) or "," not in "".join(column):
-            return column
-        commas = list(filter(_DECIMAL_COMMA.fullmatch, column))
-        may_be_thousands = self.separator != ";" and all(map(_THOUSANDS.fullmatch, commas))
-        if not commas or may_be_thousands or any("." in cell for cell in column):
-            return column
-        return objects(c.replace(",", ".") if _DECIMAL_COMMA.fullmatch(c) else c for c in column)
+        texts = [column for column in columns if is_text(column)]
+        commas = [c for text in texts if "," in "".join(text) for c in text]
+        commas = list(filter(_DECIMAL_COMMA.fullmatch, commas))
+        if not commas or (self.separator != ";" and all(map(_THOUSANDS.fullmatch, commas))):
+            return columns
+
+        def respelled(cell: str) -> str:
+            if "." in cell and _THOUSANDS.fullmatch(cell):
+                raise DataError(
+                    f"{self.file}: beside `{commas[0]}`, the point in `{cell}` may mark thousands",
+                    hint="use one decimal mark throughout, and no thousands marks",
+                )
+            return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+
+        return [objects(map(respelled, c)) if is_text(c) else c for c in columns]
 
 
 def _unguarded(column: np.ndarray) -> np.ndarray:
