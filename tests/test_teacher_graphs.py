@@ -191,6 +191,7 @@ def test_a_grid_is_row_major():
         ("G[i < j in 9999] ~ Bernoulli(-0.1 * (j == i + 1))", ModelError, "between 0 and 1"),
         ("G[i < j in 10000000] ~ Bernoulli(0.1)", UnsupportedError, "too many to hold"),
         ("G[i < j in 10000000] = (i + j) % 2", UnsupportedError, "too many to hold"),
+        ("G[i < j in 5] ~ Bernoulli(0.1) if i else 0.5", ModelError, "must be whole"),
         ("G[i < j in 5] ~ Regular(5)", ModelError, "room for only 4"),
         ("G[i < j in 5] ~ Regular(1.5)", ModelError, "whole number"),
         ("G[i < j in 4] ~ Degrees(3 if i < 2 else 1)", ModelError, "found no graph"),

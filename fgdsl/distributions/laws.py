@@ -29,7 +29,7 @@ from fgdsl.ir.store import Store
 
 def log_density(law: Expr, x: Expr) -> Expr:
     """Where a law has both fixed atoms and a density, a value on an atom counts as the atom."""
-    atoms = [leaf for leaf in _leaves(law) if isinstance(leaf, ex.Const)]
+    atoms = [leaf for leaf in leaves(law) if isinstance(leaf, ex.Const)]
 
     def visit(law: Expr) -> Expr:
         if isinstance(law, ex.Cond | ex.Pick) and ex.is_law(law):
@@ -153,11 +153,14 @@ def _log_mass(law: ex.Law, truncation: Truncation, args: tuple[Expr, ...]) -> Ex
     return ex.Checked(args=(log_mass, ex.Require(message, args=(holds, ex.ZERO), span=law.span)))
 
 
-def _leaves(law: Expr) -> list[Expr]:
+def leaves(law: Expr) -> list[Expr]:
+    """The plain laws and point masses that a law chooses among."""
     if isinstance(law, ex.Cond | ex.Pick):
-        return [leaf for branch in law.args[1:] for leaf in _leaves(branch)]
+        return [leaf for branch in law.args[1:] for leaf in leaves(branch)]
+    if isinstance(law, ex.Law) and law.family == "Truncated":
+        return leaves(law.args[0])
     if isinstance(law, ex.Law) and law.family == "Mixture":
-        return _leaves(law.args[1].args[1])
+        return leaves(law.args[1].args[1])
     return [law]
 
 

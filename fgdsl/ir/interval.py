@@ -65,7 +65,7 @@ def _hull(*values: Any) -> Interval:
 
 
 def _either(possible: list[Any], branches: list[Interval]) -> Interval:
-    lo = hi = np.nan
+    lo, hi = Interval(np.nan, np.nan)
     for taken, branch in zip(possible, branches, strict=True):
         lo = np.fmin(lo, np.where(taken, branch.lo, np.nan))
         hi = np.fmax(hi, np.where(taken, branch.hi, np.nan))

@@ -72,8 +72,8 @@ class Boxes:
                 )
             start, stop = self._halves(start[:, split], stop[:, split])
             for first in range(0, start.shape[1], _BOXES_AT_ONCE):
-                batch = slice(first, first + _BOXES_AT_ONCE)
-                pending.append((start[:, batch], stop[:, batch]))
+                later = slice(first, first + _BOXES_AT_ONCE)
+                pending.append((start[:, later], stop[:, later]))
 
     def _bounds_on(self, start: np.ndarray, stop: np.ndarray) -> Interval:
         known: dict[Expr, Interval] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.errors import DataError, UnsupportedError, suggest
+from fgdsl.errors import ContradictionError, DataError, UnsupportedError, suggest
 from fgdsl.ir.model import Declaration, FactorGraph
 from fgdsl.ir.store import Store, missing_value
 from fgdsl.teacher.ancestral import draw_family
@@ -31,20 +31,20 @@ def complete(
     model, teacher = instance.store.model, _Teacher(instance, teacher_params, rng)
     missing = [d.name for d in model.observations if d.name not in instance.store]
     outcomes = _with_readers(model, missing)
-    for declaration in model.with_role("param", "data", "graph"):
+    for declaration in model.with_role("param", "var", "data", "graph"):
         if declaration.name not in outcomes:
             teacher.provide(declaration)
     if len(missing) == len(model.observations):
         if missing:
-            teacher.draw_hidden(outcomes)
+            teacher.draw_hidden()
         elif always_truth:
-            try:
-                teacher.draw_hidden(outcomes)
-            except UnsupportedError as error:
-                instance.notes.append(f"no hidden values were drawn: {error.message}")
+            teacher.draw_hidden_if_possible()
     for declaration in model.with_role("var", "data", "observe", "graph"):
         if declaration.name in outcomes:
             teacher.provide(declaration)
+    instance.truth.update(
+        {name: teacher.store.arrays[name] for name in teacher.drawn & model.hidden}
+    )
     return tuple(name for name in model.declarations if name in teacher.drawn)
 
 
@@ -78,8 +78,8 @@ class _Teacher:
             self._start_hidden(declaration)
             if self.invents:
                 self._finish_hidden(declaration)
-        elif unknown := self._unknown_inputs(declaration):
-            self._leave_unobserved(declaration, unknown[0])
+        elif not self._may_draw(declaration):
+            self._leave_unobserved(declaration)
         elif declaration.body is None:
             raise missing_value(declaration)
         else:
@@ -92,47 +92,50 @@ class _Teacher:
             if not declaration.derived or declaration in self.model.observations:
                 self.drawn.add(name)
 
-    def draw_hidden(self, outcomes: set[str]) -> None:
+    def draw_hidden(self) -> None:
         """Draw the hidden variables that do not have to wait for an observation."""
         self.invents = True
-        early = [d for d in self.model.with_role("var") if d.name not in outcomes]
-        for declaration in early:
-            self._check_plate(declaration)
-            self._start_hidden(declaration)
         self.drawn |= draw_conditioned(self.store, self.rng)
-        for declaration in early:
-            self._finish_hidden(declaration)
+        for declaration in self.model.with_role("var"):
+            if declaration.name in self.store:
+                self._finish_hidden(declaration)
+
+    def draw_hidden_if_possible(self) -> None:
+        drawn = set(self.drawn)
+        try:
+            self.draw_hidden()
+        except (UnsupportedError, ContradictionError) as error:
+            self.drawn = drawn
+            self.instance.notes.append(f"no hidden values were drawn: {error.message}")
 
     def _start_hidden(self, declaration: Declaration) -> None:
         name = declaration.name
-        if name not in self.store:
-            values = np.full(self.store.shape(name), np.nan)
-            for given in (self.instance.clamps.get(name), self.instance.truth.get(name)):
-                values = values if given is None else np.where(np.isnan(values), given, values)
-            self.store.arrays[name] = values
+        values = np.full(self.store.shape(name), np.nan)
+        for given in (self.instance.clamps.get(name), self.instance.truth.get(name)):
+            values = values if given is None else np.where(np.isnan(values), given, values)
+        self.store.arrays[name] = values
 
     def _finish_hidden(self, declaration: Declaration) -> None:
-        name = declaration.name
         if has_blanks(self.store, declaration):
             draw_family(self.store, declaration, self.rng)
-            self.drawn.add(name)
-        self.instance.truth[name] = self.store.arrays[name]
+            self.drawn.add(declaration.name)
 
-    def _unknown_inputs(self, declaration: Declaration) -> list[str]:
-        """The hidden variables and observations that it reads, whose values are incomplete."""
-        inputs = [d for d in self.model.with_role("var", "observe") if d.name in declaration.names]
-        for each in inputs:
-            if each.role == "var":
-                self._start_hidden(each)
-        return [d.name for d in inputs if d is not declaration and has_blanks(self.store, d)]
+    def _may_draw(self, declaration: Declaration) -> bool:
+        """Beside a supplied observation, another can only be drawn from the truth behind both."""
+        if self.invents or declaration not in self.model.observations:
+            return True
+        inputs = [self.model[name] for name in declaration.names - {declaration.name}]
+        return bool(self.instance.truth) and not any(
+            has_blanks(self.store, each) for each in inputs if each.role in ("var", "observe")
+        )
 
-    def _leave_unobserved(self, declaration: Declaration, unknown: str) -> None:
+    def _leave_unobserved(self, declaration: Declaration) -> None:
         name = declaration.name
         if declaration.role == "graph":
             raise DataError(
                 f"`{name}` is not supplied, and cannot be drawn to agree with what is",
                 declaration.span,
-                f"supply it with `--data {name}=...`, or give the values of `{unknown}`",
+                f"supply it with `--data {name}=...`, or give all the hidden values with `--truth`",
             )
         blank = np.full(self.store.shape(name), np.nan)
         self.store.arrays[name] = self.student.arrays[name] = blank

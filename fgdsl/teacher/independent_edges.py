@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fgdsl.distributions import log_density, sample
+from fgdsl.errors import ModelError
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import CHUNK, evaluate
 from fgdsl.ir.expr import Expr
@@ -80,7 +81,7 @@ class _Sampler:
             places = [lookup.args.index(index) for index in space.indices]
             for order in itertools.permutations(places) if graph.unordered else [places]:
                 tuples = graph.tuples.T[list(order)]
-                inside = space.contains(tuples) & (tuples.T < space.sizes).all(axis=1)
+                inside = space.contains(tuples) & np.less(tuples.T, space.sizes).all(axis=1)
                 batches.append(tuples[:, inside])
         tuples = space.graph(batches).tuples.T
         yield self._visit(tuples)
@@ -121,6 +122,9 @@ class _Sampler:
         """Draw from the law itself at each tuple."""
         tuples = self._unlisted(tuples)
         counts = sample(self.store, self.law, self.space.frame(tuples), self.rng)
+        if (wrong := counts[np.abs(np.round(counts)) != counts]).size:
+            message = f"a number of edges must be whole and not negative, but it is {wrong[0]:g}"
+            raise ModelError(message, self.law.span, "write a probability as `Bernoulli(p)`")
         self.space.check_room(counts.sum())
         return tuples.repeat(counts.astype(np.int64), axis=1)
 

@@ -43,7 +43,7 @@ class TupleSpace:
         if not self.distinct:
             return np.ones(tuples.shape[1], bool)
         members = tuples if self.unordered else increasing(tuples)
-        return (members[:-1] < members[1:]).all(axis=0)
+        return np.logical_and.reduce(members[:-1] < members[1:])
 
     def uniform(self, tries: int, rng: np.random.Generator) -> np.ndarray:
         """Throw darts at the product of the index sets. Each tuple has `orders` ways to be hit."""
