@@ -42,10 +42,9 @@ def complete(
     for declaration in model.with_role("var", "data", "observe", "graph"):
         if declaration.name in outcomes:
             teacher.provide(declaration)
-    instance.truth.update(
-        {name: teacher.store.arrays[name] for name in teacher.drawn & model.hidden}
-    )
-    return tuple(name for name in model.declarations if name in teacher.drawn)
+    drawn = tuple(name for name in model.declarations if name in teacher.drawn)
+    instance.truth |= {name: teacher.store.arrays[name] for name in drawn if name in model.hidden}
+    return drawn
 
 
 class _Teacher:
