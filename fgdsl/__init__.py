@@ -1,0 +1,23 @@
+"""A language for factor graphs, compiled to fast message-passing kernels."""
+
+from fgdsl.api import Draw, Model, Program, compile, load, models, parse
+from fgdsl.errors import ContradictionError, DataError, FgdslError, ModelError, UnsupportedError
+from fgdsl.report.explanation import Explanation
+from fgdsl.report.result import Result
+
+__all__ = [
+    "ContradictionError",
+    "DataError",
+    "Draw",
+    "Explanation",
+    "FgdslError",
+    "Model",
+    "ModelError",
+    "Program",
+    "Result",
+    "UnsupportedError",
+    "compile",
+    "load",
+    "models",
+    "parse",
+]

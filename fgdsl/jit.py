@@ -29,5 +29,5 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For functions that only compiled code calls: no Python wrapper, so less to compile."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    """For functions that only compiled code calls: inlined, with no Python wrapper."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)

@@ -3,9 +3,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from binding import bind
 from numpy.testing import assert_array_equal
 
-from fgdsl.data.bind import bind
 from fgdsl.data.edges import pack
 from fgdsl.errors import DataError
 from fgdsl.ir.build import build

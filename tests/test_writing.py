@@ -2,9 +2,9 @@ import csv
 
 import numpy as np
 import pytest
+from binding import bind
 from numpy.testing import assert_array_equal
 
-from fgdsl.data.bind import bind
 from fgdsl.data.writing import write_atomically, write_csv, write_instance
 from fgdsl.errors import DataError
 from fgdsl.ir.build import build

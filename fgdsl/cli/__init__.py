@@ -1,0 +1,5 @@
+"""The `fgdsl` command: a thin layer over the Python calls."""
+
+from fgdsl.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Message updates to readable numba source, compiled once and cached on disk."""

@@ -7,7 +7,7 @@ order written, and a param that is a size is settled by all the entries that ran
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from fgdsl.data import interpret, placing, values
-from fgdsl.data.derived import derived_tuples
 from fgdsl.data.edges import Edges, merge
 from fgdsl.data.entries import Entries, nonzero
 from fgdsl.data.instance import Instance
@@ -34,6 +33,7 @@ from fgdsl.ir.model import Declaration, FactorGraph
 from fgdsl.ir.store import Store
 
 Supplied = Mapping[str, Any]
+ComputeGraph = Callable[[Store, Declaration], Graph]
 _NOTHING: Supplied = MappingProxyType({})
 
 
@@ -43,14 +43,19 @@ def bind(
     data: Supplied = _NOTHING,
     truth: Supplied = _NOTHING,
     start: Supplied = _NOTHING,
+    *,
+    compute_graph: ComputeGraph,
 ) -> Instance:
-    """Nothing is drawn: what was not supplied stays absent from the store."""
+    """Nothing is drawn: what was not supplied stays absent from the store.
+
+    `compute_graph` gives a `graph G = ...` its edges, if values are supplied on them.
+    """
     options = {"--set": params, "--data": data, "--truth": truth, "--start": start}
     for option, supplied in options.items():
         check_names(model, option, supplied)
     check_companions(model, data, [*params, *truth, *start])
 
-    binder = _Binder(model)
+    binder = _Binder(model, compute_graph)
     # Graphs come first, because how a table is read depends on the graph beside it.
     for declaration in sorted(model.declarations.values(), key=lambda d: d.role != "graph"):
         name = declaration.name
@@ -69,8 +74,8 @@ def bind(
 
 
 class _Binder:
-    def __init__(self, model: FactorGraph) -> None:
-        self.model, self.store = model, Store(model)
+    def __init__(self, model: FactorGraph, compute_graph: ComputeGraph) -> None:
+        self.model, self.store, self.compute_graph = model, Store(model), compute_graph
         self.instance = Instance(self.store)
         self.notes = self.instance.notes
         self.sizes = Sizes(self.store, self.notes)
@@ -199,7 +204,7 @@ class _Binder:
         for dimension in dimensions(declaration):
             if dimension.graph and dimension.graph not in self.store:
                 graph = self.model[dimension.graph]
-                self._set_graph(graph, Edges(derived_tuples(self.store, graph)))
+                self._set_graph(graph, Edges(self.compute_graph(self.store, graph).tuples))
 
     def _domain(self, declaration: Declaration) -> np.ndarray | None:
         try:
@@ -259,7 +264,7 @@ class _Binder:
             raise source.error(f"its values are complex, but `{name}` is real in this model")
         refuse(np.isinf(array), "is infinite")
         if declaration.role == "data":
-            is_missing = np.isnan(array) & placing.inside(self.store.layout(name))
+            is_missing = np.isnan(array) & self.store.layout(name).inside()
             refuse(is_missing, "is missing", "only an `observe` or a `var` may have gaps")
         elif allowed is not None:
             hint = (

@@ -52,18 +52,7 @@ def on_plate(entries: Entries, places: Places, layout: Layout, describe: Describ
     for dimensions, ordered in layout.tuples:
         if not ordered and dimensions.stop - dimensions.start == 2 and entries.tuples is None:
             array = _folded(entries, array, dimensions.start, describe)
-    return np.where(inside(layout), array, np.nan) if layout.tuples else array
-
-
-def inside(layout: Layout) -> np.ndarray:
-    """Which entries of the storage belong to the plate, in a shape that broadcasts."""
-    indices, mask = np.indices(layout.shape, sparse=True) if layout.tuples else (), np.array(True)
-    for dimensions, ordered in layout.tuples:
-        members = indices[dimensions]
-        for k, later in enumerate(members):
-            for earlier in members[:k]:
-                mask = mask & (earlier != later if ordered else earlier < later)
-    return mask
+    return np.where(layout.inside(), array, np.nan) if layout.tuples else array
 
 
 def _folded(entries: Entries, array: np.ndarray, first: int, describe: Describe) -> np.ndarray:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,7 +16,7 @@ from fgdsl.forms.separable import AllTuples, NotSeparableError
 from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError, distinct_tables
 from fgdsl.forms.terms import canonical, summands
 from fgdsl.ir import expr as ex
-from fgdsl.ir.evaluate import all_tuples, evaluate, locate
+from fgdsl.ir.evaluate import all_tuples, evaluate
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
@@ -68,10 +67,7 @@ def _add_variable(store: Store, declaration: Declaration, problem: Problem) -> N
     """Unobserved entries of a discrete observation are variables too, which predicts them."""
     name = declaration.name
     known = store.array(name).ravel() if name in store else None
-    in_plate = np.ones(1, bool)
-    if store.layout(name).tuples:
-        in_plate = np.zeros(math.prod(store.shape(name)), bool)
-        in_plate[locate(store, declaration.entry, store.rows(declaration.plate))] = True
+    in_plate = store.layout(name).inside().ravel()
     is_complete = known is not None and not (np.isnan(known) & in_plate).any()
     if is_complete and declaration.role == "observe":
         return

@@ -7,6 +7,7 @@ An unordered tuple is read at its increasing order; entries outside the plate ar
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,14 @@ class Layout:
     starts: tuple[int, ...]
     tuples: tuple[tuple[slice, bool], ...]  # The dimensions of each tuple, and if it is ordered.
 
+    def inside(self) -> np.ndarray:
+        """Which entries of the storage belong to the plate."""
+        indices, mask = np.indices(self.shape, sparse=True) if self.tuples else (), np.array(True)
+        for dimensions, ordered in self.tuples:
+            for earlier, later in itertools.combinations(indices[dimensions], 2):
+                mask = mask & (earlier != later if ordered else earlier < later)
+        return np.broadcast_to(mask, self.shape)
+
 
 class Store:
     """Params and lets take their defaults when first read, so set things before reading them."""
@@ -56,6 +65,12 @@ class Store:
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays or name in self.graphs
+
+    def copy(self) -> Store:
+        """Shares the values, but not what is added later."""
+        other = Store(self.model)
+        other.arrays, other.graphs = dict(self.arrays), dict(self.graphs)
+        return other
 
     def set_param(self, name: str, value: Any) -> None:
         """Set params in the order declared: a plate may read an earlier one."""

@@ -1,0 +1,1 @@
+"""Run the kernels: memory layout, schedules, damping, convergence, and what comes out."""

@@ -29,6 +29,11 @@ def draw_graph(store: Store, declaration: Declaration, rng: np.random.Generator)
     return space.graph(draw_edges(store, space, law, rng), repeats)
 
 
+def compute_graph(store: Store, declaration: Declaration) -> Graph:
+    """A graph given by `=`, whose edges do not depend on the seed."""
+    return draw_graph(store, declaration, np.random.default_rng(0))
+
+
 def _grid(store: Store, space: TupleSpace, law: ex.Law) -> list[np.ndarray]:
     rows, columns = map(store.size, law.args)
     if rows * columns != space.sizes[0]:

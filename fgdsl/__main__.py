@@ -1,0 +1,3 @@
+from fgdsl.cli import main
+
+main()

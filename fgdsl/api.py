@@ -1,0 +1,266 @@
+"""What users call: load a model, draw from it, compile it and run it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fgdsl.data.bind import bind
+from fgdsl.data.instance import Instance
+from fgdsl.data.requirements import check_names
+from fgdsl.data.writing import write_instance
+from fgdsl.errors import FgdslError, ModelError, UnsupportedError, suggest
+from fgdsl.ir.build import build
+from fgdsl.ir.model import FactorGraph
+from fgdsl.report.checking import check_values
+from fgdsl.report.explanation import Explanation, explain
+from fgdsl.report.progress import Monitor
+from fgdsl.report.result import Result
+from fgdsl.solve.options import Options
+from fgdsl.solve.posterior import log_normaliser, solve
+from fgdsl.solve.scores import score_solution
+from fgdsl.solve.solution import Stopwatch
+from fgdsl.syntax import parser
+from fgdsl.teacher import complete, compute_graph
+
+Supplied = Mapping[str, Any] | None
+
+
+def models() -> dict[str, str]:
+    """The shipped models, each with the first line of its description."""
+    files = sorted(resources.files("fgdsl.models").iterdir(), key=lambda file: file.name)
+    return {
+        file.name.removesuffix(".fg"): file.read_text("utf-8").partition("\n")[0].lstrip("# ")
+        for file in files
+        if file.name.endswith(".fg")
+    }
+
+
+def load(model: str | os.PathLike[str], /, **params: Any) -> Model:
+    """Read a `.fg` file or a shipped model. Keywords override its params."""
+    name = os.fspath(model)
+    if not os.path.isfile(name) and (shipped := name.removesuffix(".fg")) in models():
+        text = resources.files("fgdsl.models").joinpath(f"{shipped}.fg").read_text("utf-8")
+        return Model(text, f"{shipped}.fg", params)
+    try:
+        return Model(Path(name).read_text("utf-8"), name, params)
+    except UnicodeDecodeError:
+        raise ModelError(f"{name} is not UTF-8 text", hint="save it as UTF-8") from None
+    except (OSError, ValueError) as error:
+        hint = suggest(Path(name).stem, models()) or "`fgdsl models` lists the shipped models"
+        raise ModelError(
+            f"cannot read {name}: {getattr(error, 'strerror', error)}", hint=hint
+        ) from None
+
+
+def parse(text: str, /, **params: Any) -> Model:
+    """Read a model from its text. Keywords override its params."""
+    return Model(text, "<text>", params)
+
+
+def compile(model: Model, method: str = "auto") -> Program:
+    """Kernels depend on the structure of the data too, so they are built by the first run."""
+    if not isinstance(model, Model):
+        raise FgdslError(
+            "`compile` takes a model", hint="get one from `fgdsl.load` or `fgdsl.parse`"
+        )
+    return Program(model, Options(method=method))
+
+
+class Model:
+    """A checked model, with the params that were set for it."""
+
+    def __init__(self, text: str, file: str, params: Mapping[str, Any]) -> None:
+        self.text, self.params = text, dict(params)
+        self.graph: FactorGraph = build(parser.parse(text, file))
+        check_names(self.graph, "--set", params)
+
+    def check(self) -> None:
+        """Also check all that follows from the params alone: their kinds, sizes and laws."""
+        with _memory_guard():
+            check_values(self._bind(None, None, None))
+
+    def sample(
+        self,
+        seed: int = 0,
+        *,
+        data: Supplied = None,
+        truth: Supplied = None,
+        teacher: Supplied = None,
+    ) -> Draw:
+        """One instance from the teacher: the same that `run` draws with this seed."""
+        with _memory_guard():
+            instance = self._bind(data, truth, None)
+            drawn = self._complete(instance, teacher, Options(seed=seed), always_truth=True)
+        store = instance.store
+        known = {
+            d.name: store.graphs[d.name].tuples if d.role == "graph" else store.arrays[d.name]
+            for d in self.graph.with_role("data", "observe", "graph")
+            if not d.derived or d in self.graph.observations
+        }
+        sizes = {d.name: store.array(d.name) for d in self.graph.with_role("param")}
+        return Draw(self, known | instance.clamps, instance.truth, sizes, drawn, instance.notes)
+
+    def _bind(self, data: Supplied, truth: Supplied, start: Supplied) -> Instance:
+        supplied = [_mapping(data, "data"), _mapping(truth, "truth"), _mapping(start, "start")]
+        return bind(self.graph, self.params, *supplied, compute_graph=compute_graph)
+
+    def _complete(
+        self, instance: Instance, teacher: Supplied, options: Options, always_truth: bool = False
+    ) -> tuple[str, ...]:
+        # Binding the teacher's params as if they were set lets them be literals and files too.
+        teacher = _mapping(teacher, "teacher")
+        read = (
+            bind(self.graph, self.params | dict(teacher), compute_graph=compute_graph)
+            if teacher
+            else instance
+        )
+        overrides = {name: read.store.array(name) for name in teacher}
+        rng = np.random.default_rng(options.seed)
+        drawn = complete(instance, overrides, rng, always_truth=always_truth)
+        if teacher and not drawn:
+            instance.notes.append("nothing was drawn, so the teacher's params had no effect")
+        instance.store.check_sizes()
+        return drawn
+
+    def __repr__(self) -> str:
+        return f"<fgdsl model {self.graph.file}: {', '.join(self.graph.declarations)}>"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Draw:
+    """One instance. A graph is an integer array with one edge a row."""
+
+    model: Model
+    data: dict[str, np.ndarray]
+    truth: dict[str, np.ndarray]
+    params: dict[str, np.ndarray]
+    drawn: tuple[str, ...]
+    remarks: list[str]
+
+    def write(self, folder: str | os.PathLike[str]) -> dict[str, Path]:
+        """One file for each name, which `run` reads back."""
+        return write_instance(self.model.graph, self.data, self.truth, self.params, folder)
+
+    def __repr__(self) -> str:
+        return f"<fgdsl draw: data {list(self.data)}, truth {list(self.truth)}>"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A model with a method. It keeps nothing between runs, so threads may share it."""
+
+    model: Model
+    options: Options
+
+    def run(
+        self,
+        data: Supplied = None,
+        *,
+        truth: Supplied = None,
+        teacher: Supplied = None,
+        start: Supplied = None,
+        trace: bool = False,
+        progress: bool = False,
+        **options: Any,
+    ) -> Result:
+        """Solve the posterior. The teacher draws what `data` leaves out.
+
+        `options` are `seed`, `init`, `max_iter`, `tol`, `damping`, `threads` and `precision`.
+        `trace` adds each sweep's scores to `result.trace`; `progress` shows a bar in a terminal.
+        """
+        chosen, clock = self._with(options), Stopwatch()
+        with _memory_guard(), Monitor(chosen, clock, progress, trace) as monitor:
+            instance, drawn = self._instance(data, truth, teacher, start, chosen, clock)
+            monitor.instance = instance
+            solution = solve(instance, chosen, clock, monitor.record)
+            with clock.stage("score"):
+                scores = score_solution(instance, solution.beliefs, solution.symmetries)
+                if not scores:
+                    solution.notes["scores"] = "there is no truth to score against"
+                result = Result(
+                    solution.method,
+                    solution.reason,
+                    solution.converged,
+                    solution.exact,
+                    solution.iterations,
+                    solution.log_z,
+                    scores,
+                    clock.seconds,
+                    monitor.rows,
+                    drawn,
+                    instance.notes,
+                    solution.notes,
+                    instance,
+                    functools.partial(log_normaliser, instance, chosen),
+                )
+                result.add_beliefs(solution)
+        return result
+
+    def explain(
+        self,
+        data: Supplied = None,
+        *,
+        truth: Supplied = None,
+        teacher: Supplied = None,
+        **options: Any,
+    ) -> Explanation:
+        """What `run` would do with these arguments. Forms are chosen from data, so it draws too."""
+        chosen = self._with(options)
+        with _memory_guard():
+            return explain(
+                self._instance(data, truth, teacher, None, chosen, Stopwatch())[0], chosen
+            )
+
+    def _with(self, options: dict[str, Any]) -> Options:
+        known = [field.name for field in dataclasses.fields(Options)]
+        for name in options.keys() - known:
+            hint = suggest(name, known) or f"the options are {', '.join(known)}"
+            if name in self.model.graph.declarations:
+                hint = f"set params with `fgdsl.load(..., {name}=...)`, and pass data as a dict"
+            raise FgdslError(f"there is no option `{name}`", hint=hint)
+        return dataclasses.replace(self.options, **options)
+
+    def _instance(
+        self,
+        data: Supplied,
+        truth: Supplied,
+        teacher: Supplied,
+        start: Supplied,
+        options: Options,
+        clock: Stopwatch,
+    ) -> tuple[Instance, tuple[str, ...]]:
+        for param in self.model.graph.with_role("param"):
+            if param.learned and param.name not in self.model.params:
+                hint = f"fix it with `--set {param.name}=...`, or declare it `param`"
+                raise UnsupportedError("no available method learns params", param.span, hint)
+        with clock.stage("load"):
+            instance = self.model._bind(data, truth, start)
+        with clock.stage("draw"):
+            return instance, self.model._complete(instance, teacher, options)
+
+
+def _mapping(supplied: Supplied, name: str) -> Mapping[str, Any]:
+    if supplied is not None and not isinstance(supplied, Mapping):
+        hint = 'key it by the names in the model, as in `{"G": edges}`'
+        raise FgdslError(f"`{name}` must be a dict, not {type(supplied).__name__}", hint=hint)
+    return supplied or {}
+
+
+@contextlib.contextmanager
+def _memory_guard() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise UnsupportedError(
+            f"there is not enough memory: {error}", hint="use smaller sizes"
+        ) from None

@@ -1,0 +1,54 @@
+"""Keep generated source as files, and load their machine code from numba's cache."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.util
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import filelock
+import numba
+
+from fgdsl import jit
+from fgdsl.cache import cache_folder
+from fgdsl.codegen import primitives
+
+_IMPORTING = threading.Lock()
+
+
+def compiled(source: str, function: str, example: tuple[Any, ...]) -> Callable[..., Any]:
+    """One function of a generated module, ready for arguments like `example`."""
+    with _IMPORTING:
+        module = _module(source)
+    dispatcher = getattr(module, function)
+    if not dispatcher.signatures:
+        with filelock.FileLock(f"{module.__file__}.lock"):
+            dispatcher.compile(tuple(map(numba.typeof, example)))
+    return dispatcher
+
+
+@functools.cache
+def _module(source: str) -> ModuleType:
+    """Numba's cache misses a changed helper, so the name is a hash of all that the code uses."""
+    name = "fgdsl_kernel_" + hashlib.sha256((source + _surroundings()).encode()).hexdigest()[:20]
+    path = cache_folder() / f"{name}.py"
+    with filelock.FileLock(f"{path}.lock"):
+        if not path.exists() or path.read_bytes() != source.encode():
+            path.write_bytes(source.encode())
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+@functools.cache
+def _surroundings() -> str:
+    helpers = (Path(str(module.__file__)).read_text("utf-8") for module in (primitives, jit))
+    return numba.__version__ + "".join(helpers)

@@ -1,0 +1,207 @@
+"""Belief propagation from start to finish.
+
+It runs in plain ratios, which are fast but have a floor. The floor can only have mattered if some
+factor's normaliser ends up near it, and then the run is repeated in logarithms.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from fgdsl.codegen.arithmetic import LOGS, RATIOS, Arithmetic, Ratios
+from fgdsl.data.instance import Instance
+from fgdsl.errors import DataError
+from fgdsl.forms import Block, Problem
+from fgdsl.solve.bp.convergence import START_NOISE, AutomaticDamping, StoppingRule
+from fgdsl.solve.bp.engine import Engine
+from fgdsl.solve.bp.plan import Plan
+from fgdsl.solve.bp.support import propagate_support
+from fgdsl.solve.bp.symmetry import find_symmetries
+from fgdsl.solve.bp.tiles import Layout
+from fgdsl.solve.options import Options
+from fgdsl.solve.scores import slots
+from fgdsl.solve.solution import Belief, Observer, Solution, Stopwatch
+
+MESSAGES_PER_THREAD = 250_000  # Below this, waking a thread costs what it saves.
+_START_CONFIDENCE = 30.0  # The log-odds that a given starting value begins with.
+
+
+def propagate(
+    problem: Problem,
+    plan: Plan,
+    instance: Instance,
+    options: Options,
+    clock: Stopwatch,
+    observer: Observer,
+) -> Solution:
+    with clock.stage("plan"):
+        run = _Run(Layout(problem, plan), instance, options, clock, observer)
+    ratios = RATIOS[options.precision]
+    with ThreadPoolExecutor(max(run.threads - 1, 1)) as pool:
+        outcome = run.attempt(ratios, pool) if run.suits(ratios) else None
+        engine, solution = outcome or run.attempt(LOGS, pool) or (None, None)
+    assert engine is not None and solution is not None
+    with clock.stage("score"):
+        if solution.exact and options.method == "auto":
+            run.break_ties(engine, solution)
+        if instance.truth:
+            solution.symmetries = find_symmetries(engine, sorted(instance.store.model.hidden))
+    return solution
+
+
+class _Run:
+    def __init__(
+        self,
+        layout: Layout,
+        instance: Instance,
+        options: Options,
+        clock: Stopwatch,
+        observer: Observer,
+    ) -> None:
+        self.layout, self.problem, self.instance = layout, layout.problem, instance
+        self.options, self.clock, self.observer = options, clock, observer
+        self.on_forest = layout.plan.forest_order is not None
+        self.starts = self._starting_values()
+        self.priors = propagate_support(layout, self._name_of, clock)
+        # Each thread copies the beliefs every sweep, so it needs several messages for each.
+        messages = sum(batch.message_count for batch in layout.batches + layout.field_batches)
+        useful = messages // max(MESSAGES_PER_THREAD, layout.size)
+        self.threads = 1 if self.on_forest else max(1, min(options.thread_limit, useful))
+
+    def suits(self, ratios: Ratios) -> bool:
+        """Whether every weight that is not zero lies well above the floor."""
+        weights = (batch.log_weights for batch in self.layout.batches)
+        lowest = min((w.min(initial=0, where=w > -np.inf) for w in weights), default=0)
+        return lowest > math.log(ratios.trusted)
+
+    def attempt(self, ring: Arithmetic, pool: ThreadPoolExecutor) -> tuple[Engine, Solution] | None:
+        """None if the arithmetic may have changed the answer."""
+        with self.clock.stage("plan"):
+            engine = Engine(self.layout, ring, self.priors, pool, self.threads)
+            engine.restart(None if self.on_forest else engine.flatten(self._tilts()))
+        with self.clock.stage("compile"):
+            engine.compile("sweep", "assess", "collect")
+        with self.clock.stage("iterate"):
+            outcome = self._there_and_back(engine) if self.on_forest else self._iterate(engine)
+        if outcome is None:
+            return None
+        with self.clock.stage("score"):
+            converged, iterations = outcome
+            beliefs, node_share = self._beliefs(engine)
+            factor_share, reports = engine.assess()
+            if engine.ratios and converged:
+                lowest = min((r.min() for r in reports[: len(engine.kernels)]), default=0)
+                if not lowest > math.log(engine.ratios.trusted):
+                    return None
+        log_z = node_share + factor_share + self.problem.log_constant
+        solution = Solution("bp", converged, iterations, beliefs, log_z, self.on_forest)
+        if not math.isfinite(log_z):
+            solution.converged, solution.log_z = False, None
+            solution.notes["log_z"] = "the messages collapsed: they contradict a hard constraint"
+        return engine, solution
+
+    def _there_and_back(self, engine: Engine) -> tuple[bool, int] | None:
+        engine.sweep_forest()
+        if engine.has_strayed():
+            if engine.ratios:
+                return None
+            engine.rebuild()
+        self.observer(
+            {"iteration": 1, "residual": 0.0, "damping": 0.0}, lambda: self._beliefs(engine)[0]
+        )
+        return True, 1
+
+    def _iterate(self, engine: Engine) -> tuple[bool, int] | None:
+        options, converged, iteration = self.options, False, 0
+        rule = StoppingRule(options.tolerance, self.problem.node_count, engine.ring.dtype)
+        automatic = AutomaticDamping(engine.snapshot, rule.rounding)
+        while not converged and iteration < options.max_iter:
+            iteration += 1
+            damping = automatic.damping if options.damping is None else options.damping
+            residual = engine.sweep(damping)
+            if iteration == 1 or engine.has_strayed():
+                engine.rebuild()
+            if engine.ratios and any(
+                f.spread() > -math.log(engine.ratios.floor) for f in engine.fields
+            ):
+                return None
+            figures = {"iteration": iteration, "residual": residual, "damping": damping}
+            self.observer(figures, lambda: self._beliefs(engine)[0])
+            converged = rule.is_met(residual)
+            if options.damping is None:
+                automatic.update(residual)
+        if options.tolerance == 0:  # It ran to the end as asked; say whether that is a fixed point.
+            converged = (
+                iteration > 1 and residual < dataclasses.replace(options, tol=None).tolerance
+            )
+        return converged, iteration
+
+    def _starting_values(self) -> Mapping[str, np.ndarray]:
+        if self.options.init != "planted":
+            return self.instance.start
+        if not self.instance.truth:
+            hint = (
+                "give it with `--truth`, or use a model with an observation for the teacher to draw"
+            )
+            raise DataError("`--init planted` starts from the truth, and there is none", hint=hint)
+        return self.instance.truth | self.instance.start
+
+    def _tilts(self) -> dict[str, np.ndarray]:
+        rng, tilts = np.random.default_rng([self.options.seed, 1]), {}
+        for name, block in self.problem.blocks.items():
+            tilts[name] = rng.random((block.states, block.count), np.float32) * (2 * START_NOISE)
+            if name in self.starts:
+                start = self.starts[name].ravel()
+                given = np.flatnonzero(~np.isnan(start))
+                tilts[name][slots(block.values, start[given]), given] += _START_CONFIDENCE
+        return tilts
+
+    def _beliefs(self, engine: Engine) -> tuple[dict[str, Belief], float]:
+        """The marginals, and the sum of the nodes' log normalisers."""
+        received, beliefs, log_z = engine.log_messages(), {}, 0.0
+        for name, block in self.problem.blocks.items():
+            weights = np.array(
+                np.broadcast_to(engine.log_priors[name], (block.states, block.count)), order="C"
+            )
+            weights[int(block.states == 2) :] += self.layout.per_node(received, block)
+            tops = weights.max(axis=0, initial=-np.inf)
+            np.exp(np.subtract(weights, tops, out=weights), out=weights)
+            totals = weights.sum(axis=0)
+            weights /= totals
+            log_z += float(tops.sum() + np.log(totals).sum())
+            beliefs[name] = Belief.discrete(block.values, weights)
+        return beliefs, log_z
+
+    def break_ties(self, engine: Engine, solution: Solution) -> None:
+        """On a symmetric tree, exact marginals are flat. Estimate one copy, not a mix of copies."""
+        tied = {}
+        for name, belief in solution.beliefs.items():
+            assert belief.marginals is not None
+            tied[name] = (belief.marginals > belief.marginals.max(axis=0) - 1e-12).sum(axis=0) > 1
+        if not self.problem.groups or not any(ties.any() for ties in tied.values()):
+            return
+        nudged = {name: self.priors[name] + 1e-3 * tilt for name, tilt in self._tilts().items()}
+        second = Engine(self.layout, engine.ring, nudged)
+        second.restart()
+        second.sweep_forest()
+        for name, belief in self._beliefs(second)[0].items():
+            old = solution.beliefs[name]
+            assert old.marginals is not None and old.mode is not None and belief.mode is not None
+            chosen = np.take_along_axis(old.marginals, belief.mode[None], axis=0)[0]
+            np.copyto(
+                old.mode,
+                belief.mode,
+                where=tied[name] & (chosen > old.marginals.max(axis=0) - 1e-12),
+            )
+        solution.notes["estimate"] = (
+            "some exact marginals are tied; the estimates break the ties together"
+        )
+
+    def _name_of(self, block: Block, entry: int) -> str:
+        name = block.name.partition("#")[0]
+        return self.instance.describe(name, entry) if name == block.name else name

@@ -1,0 +1,100 @@
+"""Find the relabellings of a domain that the posterior cannot tell apart.
+
+A relabelling is a symmetry if it changes no prior, and no factor's mean weight under random
+independent beliefs. The kernels compute those means, so every form is covered.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from fgdsl.solve.bp.engine import Engine
+from fgdsl.solve.solution import Relabelling
+
+_MAX_JOINT = (
+    4  # With more variables on one size of domain, only all together or each alone is tried.
+)
+_MAX_GROUP = 1000
+
+Permutation = tuple[int, ...]
+
+
+def find_symmetries(engine: Engine, variables: Iterable[str]) -> list[Relabelling]:
+    """Overwrites the engine's messages."""
+    probe, found = _Probe(engine), []
+    blocks = engine.layout.problem.blocks
+    by_states: dict[int, list[str]] = {}
+    for name in filter(blocks.__contains__, variables):
+        by_states.setdefault(blocks[name].states, []).append(name)
+    for states, names in by_states.items():
+        sizes = range(1, len(names) + 1) if len(names) <= _MAX_JOINT else (1, len(names))
+        taken: set[str] = set()
+        for subset in (c for size in sizes for c in itertools.combinations(names, size)):
+            if taken.isdisjoint(subset):
+                relabelling = _relabelling(probe, subset, states)
+                if len(relabelling.classes) < states or len(relabelling.others) > 1:
+                    found.append(relabelling)
+                    taken.update(subset)
+    return found
+
+
+def _relabelling(probe: _Probe, names: tuple[str, ...], states: int) -> Relabelling:
+    identity = tuple(range(states))
+
+    def swap(a: int, b: int) -> Permutation:
+        return tuple({a: b, b: a}.get(s, s) for s in identity)
+
+    def rotation(shift: int) -> Permutation:
+        return identity[shift:] + identity[:shift]
+
+    rotates = probe.holds(names, rotation(1))
+    if states < 2 or (rotates and probe.holds(names, swap(0, 1))):
+        return Relabelling(names, (identity,), (identity,))
+    classes: list[list[int]] = []
+    for slot in identity:
+        # Only the likeliest partners are tried, so that many states do not cost states² tests.
+        partners = [] if rotates and states > 8 else classes[-8:]
+        home = next((c for c in partners if probe.holds(names, swap(c[0], slot))), None)
+        classes.append([slot]) if home is None else home.append(slot)
+    candidates = [identity[::-1], *(rotation(k) for k in range(1, states) if states % k == 0)]
+    generators = [p for p in candidates if probe.holds(names, p)]
+    group = [identity]
+    for member in group:
+        products = (tuple(member[s] for s in generator) for generator in generators)
+        group += [p for p in dict.fromkeys(products) if p not in group and len(group) < _MAX_GROUP]
+    return Relabelling(names, tuple(map(tuple, classes)), tuple(group))
+
+
+class _Probe:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._blocks = engine, engine.layout.problem.blocks
+        self._tilts: dict[str, np.ndarray] = {}
+        self._reference: list[np.ndarray] = []
+        self._answers: dict[tuple[tuple[str, ...], Permutation], bool] = {}
+
+    def holds(self, names: tuple[str, ...], permutation: Permutation) -> bool:
+        if (names, permutation) not in self._answers:
+            self._answers[names, permutation] = self._test(names, list(permutation))
+        return self._answers[names, permutation]
+
+    def _test(self, names: tuple[str, ...], order: list[int]) -> bool:
+        priors = (self._blocks[name].log_prior for name in names)
+        if not all(np.allclose(prior[order], prior, rtol=1e-12, atol=1e-12) for prior in priors):
+            return False
+        if not self._tilts:
+            rng = np.random.default_rng(0)
+            self._tilts = {
+                n: 3 * rng.random((b.states, b.count), np.float32) for n, b in self._blocks.items()
+            }
+            self._reference = self._means(self._tilts)
+        permuted = self._means(self._tilts | {name: self._tilts[name][order] for name in names})
+        slack = np.finfo(self._engine.ring.dtype).eps ** 0.6
+        pairs = zip(self._reference, permuted, strict=True)
+        return all(np.allclose(a, b, rtol=slack, atol=slack) for a, b in pairs)
+
+    def _means(self, tilts: dict[str, np.ndarray]) -> list[np.ndarray]:
+        self._engine.impose(tilts)
+        return self._engine.assess()[1]

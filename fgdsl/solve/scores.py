@@ -1,0 +1,98 @@
+"""Compare beliefs with the truth, after the best relabelling that the symmetries allow."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from fgdsl.data.instance import Instance
+from fgdsl.solve.solution import Belief, Relabelling
+
+_MAX_ENUMERATED = 5  # Up to here, trying every order is quicker than importing SciPy.
+
+Scores = dict[str, dict[str, float | None]]
+
+
+def score_solution(
+    instance: Instance, beliefs: Mapping[str, Belief], symmetries: list[Relabelling]
+) -> Scores:
+    """Clamped entries are left out."""
+    truth = {}
+    for name, true in instance.truth.items():
+        scored = instance.store.layout(name).inside()
+        if name in instance.clamps:
+            scored = scored & np.isnan(instance.clamps[name])
+        truth[name] = (true if scored.all() else np.where(scored, true, np.nan)).ravel()
+    declared = (d.name for d in instance.store.model.with_role("var") if d.value_names)
+    return score(beliefs, truth, symmetries, {*declared, *instance.value_names})
+
+
+def score(
+    beliefs: Mapping[str, Belief],
+    truth: Mapping[str, np.ndarray],
+    symmetries: list[Relabelling],
+    named: Collection[str],
+) -> Scores:
+    """`truth` is flat, with NaN at entries to leave out. Variables with `named` values have no mse."""
+    truth = {n: t for n, t in truth.items() if n in beliefs and not np.isnan(t).all()}
+    confusions = {
+        n: _confusion(beliefs[n], t) for n, t in truth.items() if beliefs[n].values is not None
+    }
+    orders: dict[str, np.ndarray] = {}
+    for symmetry in symmetries:
+        if scored := [confusions[name] for name in symmetry.names if name in confusions]:
+            orders |= dict.fromkeys(symmetry.names, _best_order(np.sum(scored, axis=0), symmetry))
+    scores: Scores = {}
+    for name, true in truth.items():
+        belief, mean, scores[name] = beliefs[name], beliefs[name].mean, {}
+        if belief.values is not None and belief.marginals is not None:
+            confusion, order = confusions[name], orders.get(name, np.arange(len(belief.values)))
+            accuracy = confusion[np.arange(len(order)), order].sum() / confusion.sum()
+            chance = confusion.sum(axis=0).max() / confusion.sum()
+            scores[name]["accuracy"] = float(accuracy)
+            scores[name]["overlap"] = (
+                float((accuracy - chance) / (1 - chance)) if chance < 1 else None
+            )
+            mean = belief.values[order] @ belief.marginals if name in orders else mean
+        if name not in named:
+            scores[name]["mse"] = float(np.nanmean(np.abs(mean - true) ** 2))
+    return scores
+
+
+def slots(values: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    """The position in the domain of each entry."""
+    order = np.argsort(values)
+    return order[np.searchsorted(values[order][:-1], entries)]
+
+
+def _confusion(belief: Belief, true: np.ndarray) -> np.ndarray:
+    """Counts by estimated slot, then by true slot."""
+    assert belief.values is not None and belief.mode is not None
+    states, known = len(belief.values), ~np.isnan(true)
+    pairs = belief.mode[known].astype(np.int64) * states + slots(belief.values, true[known])
+    return np.bincount(pairs, minlength=states**2).reshape(states, states)
+
+
+def _best_order(confusion: np.ndarray, symmetry: Relabelling) -> np.ndarray:
+    """The true slot that each estimated slot should be read as."""
+    candidates = []
+    for other in symmetry.others:
+        order = np.array(other)
+        for members in map(list, symmetry.classes):
+            order[members] = order[members][
+                _best_matching(confusion[np.ix_(members, order[members])])
+            ]
+        candidates.append(order)
+    return max(candidates, key=lambda order: confusion[np.arange(len(order)), order].sum())
+
+
+def _best_matching(gains: np.ndarray) -> np.ndarray:
+    rows = np.arange(len(gains))
+    if len(gains) <= _MAX_ENUMERATED:
+        orders = np.array(list(itertools.permutations(rows)))
+        return orders[gains[rows, orders].sum(axis=1).argmax()]
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(gains, maximize=True)[1]
