@@ -1,14 +1,15 @@
-"""Compare beliefs with the truth, after the best relabelling that the symmetries allow."""
+"""Compare beliefs with the truth, after the best transformation that the symmetries allow."""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.solve.solution import Belief, Relabelling
+from fgdsl.solve.solution import Belief, Relabelling, Rotation, Symmetry
 
 _MAX_ENUMERATED = 5  # Up to here, trying every order is quicker than importing SciPy.
 
@@ -16,7 +17,7 @@ Scores = dict[str, dict[str, float | None]]
 
 
 def score_solution(
-    instance: Instance, beliefs: Mapping[str, Belief], symmetries: list[Relabelling]
+    instance: Instance, beliefs: Mapping[str, Belief], symmetries: Sequence[Symmetry]
 ) -> Scores:
     """Clamped entries are left out."""
     truth = {}
@@ -32,18 +33,29 @@ def score_solution(
 def score(
     beliefs: Mapping[str, Belief],
     truth: Mapping[str, np.ndarray],
-    symmetries: list[Relabelling],
+    symmetries: Sequence[Symmetry],
     named: Collection[str],
 ) -> Scores:
-    """`truth` is flat, with NaN at entries to leave out. Variables with `named` values have no mse."""
+    """`truth` is flat, with NaN at entries to leave out. `named` values have no mse."""
     truth = {n: t for n, t in truth.items() if n in beliefs and not np.isnan(t).all()}
+    beliefs = dict(beliefs)
+    for rotation in (s for s in symmetries if isinstance(s, Rotation)):
+        beliefs |= _turned(beliefs, rotation.strides, _best_rotation(beliefs, truth, rotation))
     confusions = {
         n: _confusion(beliefs[n], t) for n, t in truth.items() if beliefs[n].values is not None
     }
     orders: dict[str, np.ndarray] = {}
-    for symmetry in symmetries:
+    for symmetry in (s for s in symmetries if isinstance(s, Relabelling)):
+        states = len(symmetry.others[0])
         if scored := [confusions[name] for name in symmetry.names if name in confusions]:
-            orders |= dict.fromkeys(symmetry.names, _best_order(np.sum(scored, axis=0), symmetry))
+            order = _best_order(np.sum(scored, axis=0), symmetry)
+        else:
+            order = _best_order(_correlation(beliefs, truth, symmetry.carried, states), symmetry)
+        orders |= dict.fromkeys(symmetry.names, order)
+        beliefs |= _turned(beliefs, symmetry.carried, np.eye(states)[order])
+        confusions |= {
+            n: _confusion(beliefs[n], truth[n]) for n in confusions.keys() & symmetry.carried
+        }
     scores: Scores = {}
     for name, true in truth.items():
         belief, mean, scores[name] = beliefs[name], beliefs[name].mean, {}
@@ -81,11 +93,65 @@ def _best_order(confusion: np.ndarray, symmetry: Relabelling) -> np.ndarray:
     for other in symmetry.others:
         order = np.array(other)
         for members in map(list, symmetry.classes):
-            order[members] = order[members][
-                _best_matching(confusion[np.ix_(members, order[members])])
-            ]
+            order[members] = order[members][_best_matching(confusion[members][:, order[members]])]
         candidates.append(order)
     return max(candidates, key=lambda order: confusion[np.arange(len(order)), order].sum())
+
+
+def _correlation(
+    beliefs: Mapping[str, Belief],
+    truth: Mapping[str, np.ndarray],
+    strides: Mapping[str, int],
+    rank: int,
+) -> np.ndarray:
+    """By estimated component, then by true component. Each variable counts in its own units."""
+    total = np.zeros((rank, rank))
+    for name in filter(truth.__contains__, strides):
+        shape = (-1, rank, strides[name])
+        mean, true = beliefs[name].mean.reshape(shape), np.nan_to_num(truth[name]).reshape(shape)
+        total += np.einsum("iaj,ibj->ab", mean, true.conj()).real / (np.mean(abs(true) ** 2) or 1)
+    return total
+
+
+def _best_rotation(
+    beliefs: Mapping[str, Belief], truth: Mapping[str, np.ndarray], symmetry: Rotation
+) -> np.ndarray:
+    """The matrix that takes estimated components closest to the true ones."""
+    correlation = _correlation(beliefs, truth, symmetry.strides, symmetry.rank)
+    candidates = []
+    for sign in (1, -1) if symmetry.flips else (1,):
+        matrix = np.eye(symmetry.rank)
+        for freedom, members in symmetry.classes:
+            block = np.ix_(members, members)
+            gains, unit = sign * correlation[block], np.eye(len(members))
+            if freedom == "rotation":
+                left, _, right = np.linalg.svd(gains)
+                matrix[block] = left @ right
+            elif freedom == "order":
+                matrix[block] = unit[_best_matching(gains)]
+            else:
+                matrix[block] = np.copysign(unit[_best_matching(abs(gains))], gains)
+        candidates.append(sign * matrix)
+    return max(candidates, key=lambda matrix: np.sum(matrix * correlation))
+
+
+def _turned(
+    beliefs: Mapping[str, Belief], strides: Mapping[str, int], matrix: np.ndarray
+) -> dict[str, Belief]:
+    """Only the means and modes are moved, since scores read nothing else."""
+
+    def turn(name: str, flat: np.ndarray) -> np.ndarray:
+        return np.einsum(
+            "iaj,ab->ibj", flat.reshape(-1, len(matrix), strides[name]), matrix
+        ).ravel()
+
+    turned = {}
+    for name in filter(beliefs.__contains__, strides):
+        belief, mode = beliefs[name], None
+        if belief.values is not None:
+            mode = slots(belief.values, turn(name, belief.values[belief.mode]))
+        turned[name] = dataclasses.replace(belief, mean=turn(name, belief.mean), mode=mode)
+    return turned
 
 
 def _best_matching(gains: np.ndarray) -> np.ndarray:

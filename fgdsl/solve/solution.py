@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -33,11 +34,35 @@ class Belief:
 
 @dataclass(frozen=True)
 class Relabelling:
-    """The permutations of their common domain that leave the posterior of some variables as it is."""
+    """The permutations of some variables' common domain that leave the posterior as it is."""
 
     names: tuple[str, ...]
     classes: tuple[tuple[int, ...], ...]  # Slots that may be exchanged freely.
     others: tuple[tuple[int, ...], ...]  # Further permutations, the identity among them.
+    # Variables with one component for each slot, which moves with it: see `Rotation.strides`.
+    carried: Mapping[str, int] = field(default_factory=dict)
+
+
+Freedom = Literal["order", "order and signs", "rotation"]
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """The orthogonal maps of their components that, applied to some variables at once, leave
+    the posterior as it is."""
+
+    strides: Mapping[str, int]  # Flat entry e of a variable is component e // stride % rank.
+    rank: int = 1
+    classes: tuple[tuple[Freedom, tuple[int, ...]], ...] = ()  # Components that mix, and how.
+    flips: bool = True  # Whether everything may change sign together.
+
+    @classmethod
+    def sign(cls, names: Iterable[str]) -> Rotation:
+        """These variables, discrete or not, are defined up to one joint sign."""
+        return cls(dict.fromkeys(names, 1))
+
+
+Symmetry = Relabelling | Rotation
 
 
 @dataclass
@@ -49,7 +74,7 @@ class Solution:
     log_z: float | None
     exact: bool = False
     reason: str = ""  # Why this method ran.
-    symmetries: list[Relabelling] = field(default_factory=list)  # Sought only if there is a truth.
+    symmetries: list[Symmetry] = field(default_factory=list)  # Sought only if there is a truth.
     notes: dict[str, str] = field(default_factory=dict)  # By the key of the result they explain.
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fgdsl.solve.bp.engine import Engine
-from fgdsl.solve.solution import Relabelling
+from fgdsl.solve.solution import Relabelling, Symmetry
 
 _MAX_JOINT = (
     4  # With more variables on one size of domain, only all together or each alone is tried.
@@ -22,9 +22,10 @@ _MAX_GROUP = 1000
 Permutation = tuple[int, ...]
 
 
-def find_symmetries(engine: Engine, variables: Iterable[str]) -> list[Relabelling]:
+def find_symmetries(engine: Engine, variables: Iterable[str]) -> list[Symmetry]:
     """Overwrites the engine's messages."""
-    probe, found = _Probe(engine), []
+    probe = _Probe(engine)
+    found: list[Symmetry] = []
     blocks = engine.layout.problem.blocks
     by_states: dict[int, list[str]] = {}
     for name in filter(blocks.__contains__, variables):
