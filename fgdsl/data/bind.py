@@ -262,6 +262,8 @@ class _Binder:
         name = declaration.name
         if array.dtype.kind == "c" and not is_complex(self.model):
             raise source.error(f"its values are complex, but `{name}` is real in this model")
+        if declaration.role == "data" and values.surely_finite(array):
+            return
         refuse(np.isinf(array), "is infinite")
         if declaration.role == "data":
             is_missing = np.isnan(array) & self.store.layout(name).inside()

@@ -22,10 +22,18 @@ from fgdsl.errors import DataError, suggest
 from fgdsl.ir import expr as ex
 from fgdsl.ir.model import Declaration, FactorGraph
 
+_WORTH_SHARING = 1 << 16  # Entries.
 
-def numbers(entries: Entries) -> np.ndarray:
-    """The values as floats or complex numbers."""
+
+def numbers(entries: Entries, as_given: bool = False) -> np.ndarray:
+    """The values as floats or complex numbers.
+
+    `as_given` spares a large matrix its copy, if it is in single precision or in Fortran order.
+    """
     cells = _cells(entries)
+    is_large_matrix = cells.ndim == 2 and cells.size >= _WORTH_SHARING and cells.flags.forc
+    if as_given and is_large_matrix and cells.dtype in (np.float32, np.float64):
+        return cells
     if (values := as_numbers(cells)) is None:
         stray = next(k for k, cell in enumerate(cells.flat) if number(cell) is None)
         cell = str(cells.flat[stray])
@@ -53,7 +61,8 @@ def decode(
         for role, entries in supplied.items()
         if domain is not None and _is_words(_cells(entries), declared)
     }
-    values = {role: numbers(entries) for role, entries in supplied.items() if role not in worded}
+    as_given = declaration.role == "data"
+    values = {r: numbers(entries, as_given) for r, entries in supplied.items() if r not in worded}
     if domain is None or not worded:
         return values, ()
     distinct = {
@@ -101,6 +110,13 @@ def renumber(arrays: dict[str, np.ndarray], domain: np.ndarray) -> tuple[str, ..
             slots = np.searchsorted(classes, array)  # NaN sorts past the last class.
             arrays[role] = np.append(domain[: len(classes)], np.nan)[slots]
     return _slot_names([f"{value:.0f}" for value in classes], domain)
+
+
+def surely_finite(array: np.ndarray) -> bool:
+    """One quick pass with no temporary: a NaN or an infinity would spoil the sum of squares."""
+    flat = array.ravel(order="K")
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(flat @ flat))
 
 
 def outside(values: np.ndarray, domain: np.ndarray) -> np.ndarray:

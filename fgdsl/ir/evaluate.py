@@ -12,6 +12,7 @@ from fgdsl.ir import expr as ex
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.functions import OPERATIONS, REDUCTIONS, TRANSFORMS
 from fgdsl.ir.graph import ragged_ranges
+from fgdsl.ir.products import MatrixTerm, as_matrix_term, as_slice, multiply
 
 if TYPE_CHECKING:
     from fgdsl.ir.store import Store
@@ -120,7 +121,10 @@ def _compute(store: Store, expr: ex.Expr, frame: Frame) -> Any:
         case ex.Apply():
             return expr.function(*(_number(store, a, frame) for a in expr.args))
         case ex.Ref():
-            return store.array(expr.name).reshape(-1).take(_locate(store, expr, frame))
+            array, positions = store.array(expr.name), _locate(store, expr, frame)
+            if array.ndim > 1 and not array.flags.c_contiguous:  # Flattening would copy it.
+                return array[np.unravel_index(positions, array.shape)]
+            return array.reshape(-1).take(positions)
         case ex.Dim():
             return store.array(expr.name).shape[expr.dimension]
         case ex.Cond() | ex.Pick():
@@ -175,6 +179,8 @@ def _reduce(store: Store, expr: ex.Reduce, frame: Frame) -> Any:
     if frame.size > 1 and _same_on_all_rows(expr, frame):
         return _reduce(store, expr, frame.select(slice(1)))[0]
     counts = axis_counts(store, expr.axis, frame).astype(np.int64)
+    if counts.sum() > CHUNK and (product := _matrix_product(store, expr, frame)) is not None:
+        return product
     if frame.size > 1 and counts.sum() > _REDUCTION_CHUNK:
         halves = frame.chunks((frame.size + 1) // 2)
         return np.concatenate([_reduce(store, expr, half) for _, half in halves])
@@ -186,24 +192,83 @@ def _reduce(store: Store, expr: ex.Reduce, frame: Frame) -> Any:
 
 
 def _same_on_all_rows(expr: ex.Expr, frame: Frame) -> bool:
-    return not expr.indices and not any(ex.find(expr, lambda e: np.ndim(frame.get(e)) > 0))
+    return not expr.indices and not _reads_a_column(expr, frame)
 
 
-def _transform(store: Store, expr: ex.Transform, frame: Frame) -> Any:
-    body, *position = expr.args
+def _reads_a_column(expr: ex.Expr, frame: Frame) -> bool:
+    return any(ex.find(expr, lambda e: np.ndim(frame.get(e)) > 0))
+
+
+def _matrix_product(store: Store, expr: ex.Reduce, frame: Frame) -> np.ndarray | None:
+    """A sum of a stored matrix times a vector as one BLAS call, or None for any other."""
+    if expr.operator != "sum" or not isinstance(expr.axis, ex.Range) or expr.axis.indices:
+        return None
+    term = as_matrix_term(expr.body, expr.axis.binds[0])
+    if term is None or _reads_a_column(term.column_factor, frame):
+        return None
+    columns = expand(store, expr.axis, Frame())[0]
+    matrix = stored_matrix(store, term, frame, columns)
+    if matrix is None:
+        return None
+    vector = np.ascontiguousarray(evaluate(store, term.column_factor, columns))
+    return multiply(matrix, vector) * _number(store, term.row_factor, frame)
+
+
+def stored_matrix(store: Store, term: MatrixTerm, rows: Frame, columns: Frame) -> np.ndarray | None:
+    """The entries that a term reads, as a view where possible. None if that would waste memory."""
+    entry = term.entry
+    starts: tuple[int, ...] = (0, 0)
+    if isinstance(entry, ex.Transform):
+        whole, name = _transformed(store, entry), entry.function
+    elif (layout := store.layout(entry.name)).tuples:
+        return None
+    else:
+        whole, name, starts = store.array(entry.name), entry.name, layout.starts
+    if term.transposed:
+        whole, starts = whole.T, starts[::-1]
+    down, across = (
+        np.broadcast_to(
+            _index(store, at, frame, start, start + size, f"`{name}`", entry.span), frame.size
+        )
+        - start
+        for at, frame, start, size in zip(
+            (term.row, term.column), (rows, columns), starts, whole.shape, strict=True
+        )
+    )
+    if len(down) * len(across) > max(whole.size, _REDUCTION_CHUNK):
+        return None
+    return whole[as_slice(down)][:, as_slice(across)]
+
+
+def _listed(store: Store, body: ex.Expr) -> np.ndarray:
+    """Nested "list" reductions as an array."""
+    axes = []
+    while isinstance(body, ex.Reduce) and body.operator == "list":
+        axes.append(body.axis)
+        body = body.body
+    shape = tuple(store.size(axis.args[1]) for axis in axes)
+    indices = tuple(axis.binds[0] for axis in axes)
+    if isinstance(body, ex.Ref) and body.args == indices and store.shape(body.name) == shape:
+        whole = store.array(body.name)
+        return whole.astype(np.result_type(whole, float), copy=False)
+    return evaluate(store, body, store.rows(tuple(axes))).reshape(shape)
+
+
+def _transformed(store: Store, expr: ex.Transform) -> np.ndarray:
+    body = expr.args[0]
     key = expr.with_args((body,))
     if key not in store.transformed:
-        entries, shape = Frame(), []
-        while isinstance(body, ex.Reduce) and body.operator == "list":
-            shape.append(store.size(body.axis.args[1]))
-            entries, body = expand(store, body.axis, entries)[0], body.body
         try:
-            whole = TRANSFORMS[expr.function](evaluate(store, body, entries).reshape(shape))
+            whole = TRANSFORMS[expr.function](_listed(store, body))
         except ValueError as error:
             raise ModelError(f"cannot take `{expr.function}`: {error}", expr.span) from None
         store.transformed[key] = whole
-    whole = store.transformed[key]
-    bounds = zip(position, whole.shape, strict=True)
+    return store.transformed[key]
+
+
+def _transform(store: Store, expr: ex.Transform, frame: Frame) -> Any:
+    whole = _transformed(store, expr)
+    bounds = zip(expr.args[1:], whole.shape, strict=True)
     return whole[tuple(_index(store, p, frame, 0, n, f"`{expr.function}`") for p, n in bounds)]
 
 
