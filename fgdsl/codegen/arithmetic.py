@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from fgdsl.codegen.source import Code, Int, Sym, Vector, call
 
 ZERO, ONE, NEVER = Sym("ZERO"), Sym("ONE"), Sym("NEVER")
 KEEP, TAKE = Sym("keep"), Sym("take")  # The damping, and one minus it.
+
+Scale = Literal["exact", "rough", "any"]
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,8 @@ class Arithmetic:
     def from_log(self, log_weight: Sym) -> Sym:
         raise NotImplementedError
 
-    def cavity(self, code: Code, slot: Slot, any_scale: bool = False) -> Vector:
-        """The node's weights without this factor. `any_scale` says that it need not be normalised."""
+    def cavity(self, code: Code, slot: Slot, scale: Scale = "exact") -> Vector:
+        """The node's weights without this factor. `scale` says how well to normalise them."""
         raise NotImplementedError
 
     def marginal(self, code: Code, slot: Slot) -> Vector:
@@ -99,11 +102,15 @@ class Ratios(Arithmetic):
 
     name, zero, one = "ratios", ZERO, ONE
 
-    def __init__(self, dtype: type[np.floating], floor: float, cap: float, trusted: float) -> None:
+    def __init__(
+        self, dtype: type[np.floating], floor: float, cap: float, limit: float, trusted: float
+    ) -> None:
         # The cap exceeds 1 / floor², so that a capped belief still gives a saturated cavity.
-        self.dtype, self.floor, self.cap = dtype, floor, cap
+        self.dtype, self.floor = dtype, floor
+        self.limit = limit  # A belief past this is about to lose precision.
         self.trusted = trusted  # Beside a normaliser this large, the floor is below rounding.
         self.constants = {"FLOOR": floor, "CEILING": 1 / floor, "LOW": 1 / cap, "HIGH": cap}
+        self.constants["LEAST"] = floor / cap
 
     def _add(self, a: Sym, b: Sym) -> Sym:
         return a + b
@@ -120,19 +127,20 @@ class Ratios(Arithmetic):
     def _odds(self, code: Code, slot: Slot) -> Sym:
         return code.let("odds", call("smaller", larger(slot.belief[0], Sym("LOW")), "HIGH"))
 
-    def _normalise(self, code: Code, size: Int, vector: Vector) -> None:
-        scale = code.let("scale", ONE / code.fold("total", size, vector.__getitem__))
+    def _normalise(self, code: Code, size: Int, vector: Vector, exactly: bool = True) -> None:
+        total = code.fold("total", size, vector.__getitem__)
+        scale = code.let("scale", ONE / total if exactly else call("rough_inverse", total))
         code.fill(vector, size, lambda s: vector[s] * scale)
 
-    def cavity(self, code: Code, slot: Slot, any_scale: bool = False) -> Vector:
+    def cavity(self, code: Code, slot: Slot, scale: Scale = "exact") -> Vector:
         cavity = code.vector("cavity", slot.states)
         for binary in code.cases(slot.states, 2):
             if binary:
                 cavity[0], cavity[1] = slot.message[0], self._odds(code, slot)
             else:
                 code.fill(cavity, slot.states, lambda s: slot.belief[s] * (ONE / slot.message[s]))
-        if not (any_scale and slot.states == 2 and self.dtype is np.float64):
-            self._normalise(code, slot.states, cavity)
+        if not (scale == "any" and slot.states == 2 and self.dtype is np.float64):
+            self._normalise(code, slot.states, cavity, exactly=scale == "exact")
         return cavity
 
     def marginal(self, code: Code, slot: Slot) -> Vector:
@@ -154,12 +162,16 @@ class Ratios(Arithmetic):
     def _send_ratio(self, code: Code, slot: Slot, no: Sym, yes: Sym) -> None:
         old, odds = code.let("old", slot.message[0]), self._odds(code, slot)
         against = code.let("against", old * no)
-        _record(code, odds * call("abs", yes - against) / ((ONE + odds) * (against + odds * yes)))
+        normaliser = call("rough_inverse", (ONE + odds) * (against + odds * yes))
+        _record(code, odds * call("abs", yes - against) * normaliser)
         fresh = code.let("fresh", TAKE * (ONE + old))
         stale = code.let("stale", KEEP * (no + yes))
-        ratio = (fresh * yes + stale * old) / (fresh * no + stale)
+        below = code.let("below", larger(fresh * no + stale, Sym("LEAST")))
+        # One division serves both the new message and its ratio to the old.
+        inverse = code.let("inverse", ONE / (below * old))
+        ratio = (fresh * yes + stale * old) * (inverse * old)
         new = code.let("new", call("smaller", larger(ratio, Sym("FLOOR")), "CEILING"))
-        slot.message[0], slot.belief[0] = new, new / old
+        slot.message[0], slot.belief[0] = new, new * (inverse * below)
 
     def _send_weights(self, code: Code, slot: Slot, cavity: Vector, message: Vector) -> None:
         """Stored messages average 1, so that a belief does not shrink with its node's degree."""
@@ -221,11 +233,11 @@ class Logs(Arithmetic):
 
     def _probabilities(self, code: Code, states: Int, logs: Vector) -> Vector:
         top = largest(code, states, logs)
-        weights = code.each("weight", states, lambda s: call("exp", logs[s] - top))
+        weights = code.each("chance", states, lambda s: call("exp", logs[s] - top))
         scale = code.let("scale", ONE / code.fold("total", states, weights.__getitem__))
         return code.fill(weights, states, lambda s: weights[s] * scale)
 
-    def cavity(self, code: Code, slot: Slot, any_scale: bool = False) -> Vector:
+    def cavity(self, code: Code, slot: Slot, scale: Scale = "exact") -> Vector:
         rest = code.vector("rest", slot.states)
         for binary in code.cases(slot.states, 2):
             for s in [0] if binary else code.loop(slot.states):
@@ -268,7 +280,10 @@ class Maxima(Logs):
         """The count of states ruled out serves instead."""
 
 
-RATIOS = {64: Ratios(np.float64, 1e-45, 1e100, 1e-30), 32: Ratios(np.float32, 1e-9, 1e18, 1e-4)}
+RATIOS = {
+    64: Ratios(np.float64, 1e-45, 1e100, 1e250, 1e-30),
+    32: Ratios(np.float32, 1e-9, 1e18, 1e29, 1e-4),
+}
 LOGS, MAXIMA = Logs(), Maxima()
 
 

@@ -16,22 +16,28 @@ from collections.abc import Iterator
 import numpy as np
 
 from fgdsl.codegen import updates
-from fgdsl.codegen.arithmetic import Arithmetic, Slot, common_constants, width
+from fgdsl.codegen.arithmetic import Arithmetic, Scale, Slot, common_constants, width
 from fgdsl.codegen.source import MAX_TEMPORARIES, Code, Int, Memory, Sym, Vector, call
-from fgdsl.codegen.structure import Column, Structure
+from fgdsl.codegen.structure import MAX_UNROLLED_ARITY, Column, Structure
 
-_ARGUMENTS = "tiles, nodes, messages, weights, states, steps, scratch, source, target, report, keep"
+_ARGUMENTS = (
+    "tiles, nodes, messages, weights, states, steps, scratch, source, target, report, damping"
+)
 _IMPORTS = """from math import inf
 
 from numpy import float32, float64
 
-from fgdsl.codegen.primitives import add_up, at, choose, exp, larger, local, log, log_add, smaller
+from fgdsl.codegen.primitives import add_up, at, choose, exp, larger, local, log, log_add
+from fgdsl.codegen.primitives import opaque, rough_inverse, smaller
 from fgdsl.jit import jit
 """
 
 
 def scratch_size(structure: Structure, room: int) -> int:
     """`room` bounds the frames of one factor, and so any one temporary vector."""
+    if structure.form == "field":
+        features = structure.rank * structure.states[0]
+        return features * (features + 1) + 1
     return room * (structure.lanes if structure.unrolled else MAX_TEMPORARIES + 1)
 
 
@@ -59,7 +65,10 @@ class _Function:
 
     def write(self) -> Code:
         code, lanes = self.code, self.lanes
-        code.prologue += ["take = ONE - keep", "read, write = at(source, 0), at(target, 0)"]
+        code.prologue += [
+            "keep, take = real(damping), real(1 - damping)",
+            "read, write = at(source, 0), at(target, 0)",
+        ]
         if not self.structure.states:
             code.prologue.append(f"room = len(scratch) // {MAX_TEMPORARIES + 1}")
         tally = "worst" if self.sweeps else "share"
@@ -88,6 +97,12 @@ class _Function:
         if self.lanes == 1:
             return contextlib.nullcontext()
         return self.code.block("for lane in range(count)")
+
+    def _scale(self, arity: int) -> Scale:
+        """Messages do not depend on the scale of the cavities, so long as products stay in range."""
+        if not (self.sweeps and self.structure.unrolled):
+            return "exact"
+        return "any" if arity <= 2 else "rough"
 
     def _rows(self, pointer: str, first: Int = 0) -> Memory:
         return Memory(self.code, pointer, first, self.lanes)
@@ -146,7 +161,7 @@ class _Function:
         code, ring, states = self.code, self.ring, self.structure.states
         update = updates.diagonal if self.structure.form == "diagonal" else updates.table
         code.line("# Divide each old message out of its belief.")
-        cavities = [ring.cavity(code, slot, self.sweeps and len(slots) == 2) for slot in slots]
+        cavities = [ring.cavity(code, slot, self._scale(len(slots))) for slot in slots]
         code.line("# Sum over the other nodes.")
         outgoing = update(code, ring, states, cavities, weights)
         for j, (slot, cavity, message) in enumerate(zip(slots, cavities, outgoing, strict=True)):
@@ -188,7 +203,7 @@ class _Function:
             field = updates.shared_field(code, rank, states, basis, marginal, shared)
             if self.sweeps:
                 message = updates.exponentiate(code, ring, states, field)
-                ring.send(code, slot, ring.cavity(code, slot, any_scale=True), message)
+                ring.send(code, slot, ring.cavity(code, slot, self._scale(1)), message)
                 return
             stored = ring.stored(code, slot)
             received = code.fold("total", states, lambda s: marginal[s] * ring.to_log(stored[s]))
@@ -281,7 +296,7 @@ class _Function:
         slot, size, sizes, strides = self._member(reached)
         self._transfer([slot], [size], scatter=False)
         with self._each_lane():
-            cavity = self.ring.cavity(code, slot)
+            cavity = self.ring.cavity(code, slot, self._scale(MAX_UNROLLED_ARITY))
             code.fill(self._rows("frame", reached), slot.states, cavity.__getitem__)
             for _ in self._unless_last_of_table():
                 ahead = self._rows("frame")
@@ -324,7 +339,7 @@ class _Function:
             code.line("reached //= sizes[j]")
         slot, size, sizes, strides = self._member(reached)
         for pointer, stride in strides:
-            code.line(f"{pointer} = at({pointer}, -({stride * self.lanes}))")
+            code.line(f"{pointer} = opaque(at({pointer}, -({stride * self.lanes})))")
         with self._each_lane():
             cavity, behind, step = (
                 self._rows("frame", reached),

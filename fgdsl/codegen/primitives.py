@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -41,6 +42,33 @@ def local(_: Any, number_type: Any, size: Any) -> Any:
         return room
 
     return types.CPointer(number_type.dtype)(number_type, size), emit
+
+
+@intrinsic
+def opaque(_: Any, pointer: Any) -> Any:
+    """The same pointer, with its history hidden from the optimiser.
+
+    LLVM hoists a loop's alias checks out of the enclosing loop, and gives up on vectorising if
+    that one steps backwards.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        identity = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.asm(identity, "", "=r,0", args, side_effect=False)
+
+    return pointer(pointer), emit
+
+
+@intrinsic
+def rough_inverse(_: Any, value: Any) -> Any:
+    """1 / value to within 6%, for a positive value, by one subtraction on its bits."""
+    bits = ir.IntType(value.bitwidth)
+    magic = bits({32: 0x7EF311C7, 64: 0x7FDE623822FC16E6}[value.bitwidth])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.sub(magic, builder.bitcast(args[0], bits)), args[0].type)
+
+    return value(value), emit
 
 
 @intrinsic

@@ -7,7 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-LANES = 128  # Factors in a tile of an unrolled kernel. The loop across them is what vectorises.
+LANES = 64  # Factors in a tile of an unrolled kernel. The loop across them is what vectorises.
+MAX_UNROLLED_ARITY = 128  # The frames of a wider reduction would overflow the cache.
 
 
 class Column(enum.IntEnum):

@@ -17,10 +17,12 @@ from fgdsl.solve.bp import loops
 from fgdsl.solve.bp.fields import SharedField
 from fgdsl.solve.bp.tiles import Batch, Layout
 
+_NO_REPORT = np.empty(0)
 
-def aligned(size: int, value: float, dtype: Any) -> np.ndarray:
+
+def aligned(size: int, value: float | None, dtype: Any) -> np.ndarray:
     """Starts on a cache line, so that no vector load straddles two."""
-    padded = np.full(size + 16, value, dtype)
+    padded = np.empty(size + 16, dtype) if value is None else np.full(size + 16, value, dtype)
     first = -padded.ctypes.data % 64 // padded.itemsize
     return padded[first : first + size]
 
@@ -29,53 +31,34 @@ class Kernel:
     """A batch, with its messages and its compiled functions."""
 
     def __init__(self, batch: Batch, ring: Arithmetic, threads: int) -> None:
-        self.batch, self.real = batch, ring.dtype
         structure, in_ratios = batch.structure, isinstance(ring, Ratios)
+        self.batch, self._source = batch, kernel_source(structure, ring)
         self.messages = aligned(batch.message_count, in_ratios, ring.dtype)
         weights = batch.log_weights
-        weights = np.exp(weights) if in_ratios and structure.form != "field" else weights
-        self._arrays = (
-            batch.nodes,
-            self.messages,
-            weights.astype(ring.dtype, copy=False),
-            batch.states,
-            batch.steps,
-        )
-        features = structure.rank * sum(structure.states)
-        size = features * (features + 1) + 1 if features else scratch_size(structure, batch.room)
-        self.scratch = [np.empty(size, ring.dtype) for _ in range(threads)]
+        if in_ratios and structure.form != "field":
+            weights = np.exp(weights)
+        weights = weights.astype(ring.dtype, copy=False)
+        self._arrays = batch.nodes, self.messages, weights, batch.states, batch.steps
+        size = scratch_size(structure, batch.room)
+        self.scratch = [aligned(size, None, ring.dtype) for _ in range(threads)]
         work = np.cumsum(batch.tiles[:, Column.COUNT] * batch.tiles[:, Column.ARITY])
-        self.shares = np.split(
-            batch.tiles, np.searchsorted(work, work[-1] * np.arange(1, threads) / threads)
-        )
-        self._source, self._no_report = kernel_source(structure, ring), np.empty(0)
+        cuts = np.searchsorted(work, work[-1] * np.arange(1, threads) / threads)
+        self.shares = np.split(batch.tiles, cuts)
         self._functions: dict[str, Callable[..., float]] = {}
 
-    def function(self, name: str) -> Callable[..., float]:
-        if name not in self._functions:
-            beliefs = (self.messages,) * 2
-            example = (
-                self.batch.tiles,
-                *self._arrays,
-                self.scratch[0],
-                *beliefs,
-                self._no_report,
-                self.real(0),
-            )
-            self._functions[name] = compiled(self._source, name, example)
-        return self._functions[name]
+    def compile(self, name: str) -> None:
+        example = self.batch.tiles, *self._arrays, *(self.messages,) * 3, _NO_REPORT, 0.0
+        self._functions[name] = compiled(self._source, name, example)
 
     def sweep(
-        self, tiles: np.ndarray, thread: int, source: np.ndarray, target: np.ndarray, keep: Any
+        self, tiles: np.ndarray, thread: int, source: np.ndarray, target: np.ndarray, damping: float
     ) -> float:
-        scratch = self.scratch[thread]
-        return self.function("sweep")(
-            tiles, *self._arrays, scratch, source, target, self._no_report, keep
-        )
+        own = self.scratch[thread], source, target, _NO_REPORT, float(damping)
+        return self._functions["sweep"](tiles, *self._arrays, *own)
 
     def read(self, name: str, belief: np.ndarray, report: np.ndarray) -> float:
-        arguments = self.scratch[0], belief, belief, report, self.real(0)
-        return self.function(name)(self.batch.tiles, *self._arrays, *arguments)
+        own = self.scratch[0], belief, belief, report, 0.0
+        return self._functions[name](self.batch.tiles, *self._arrays, *own)
 
 
 class Engine:
@@ -104,6 +87,7 @@ class Engine:
             (threads if threads > 1 or self.simultaneous else 0, layout.size), ring.dtype
         )
         self._threads = threads
+        self._tilt: np.ndarray | None = None
         self._prior_logs = self.flatten(log_priors)
         self._ruled_out = loops.count_outside(self._prior_logs, -math.inf, math.inf)
         self._prior_product = np.empty(0)
@@ -117,7 +101,7 @@ class Engine:
             for kernel in (
                 self.field_kernels if name == "collect" else self.kernels + self.field_kernels
             ):
-                kernel.function(name)
+                kernel.compile(name)
 
     def flatten(self, logs: Mapping[str, np.ndarray]) -> np.ndarray:
         """Log-weights by block, in the layout of the beliefs."""
@@ -129,13 +113,19 @@ class Engine:
         return flat
 
     def restart(self, tilt: np.ndarray | None = None) -> None:
-        """Set beliefs to the priors plus `tilt`, which lasts until the next `rebuild`."""
-        if not self.ratios:
-            self.belief[:] = self._prior_logs if tilt is None else self._prior_logs + tilt
+        """Set the beliefs to the priors, plus `tilt` until `drop_tilt`."""
+        if self.ratios:
+            self._tilt = None if tilt is None else np.exp(tilt, out=tilt)
+            self._settle(self._prior_product * (1 if tilt is None else tilt), self._prior_logs)
         else:
-            self._settle(
-                self._prior_product * (1 if tilt is None else np.exp(tilt)), self._prior_logs
-            )
+            self._tilt = tilt
+            self.belief[:] = self._prior_logs + (0 if tilt is None else tilt)
+
+    def drop_tilt(self) -> None:
+        if self._tilt is not None:
+            with np.errstate(over="ignore"):
+                (np.divide if self.ratios else np.subtract)(self.belief, self._tilt, self.belief)
+            self._tilt = None
 
     def impose(self, logs: Mapping[str, np.ndarray]) -> None:
         """Forget the priors and the messages, and take these beliefs."""
@@ -171,56 +161,52 @@ class Engine:
         assert self.ratios
         for name, span in self.layout.spans.items():
             size = width(self.layout.problem.blocks[name].states)
-            loops.settle(product[span], logs[span], size, self.ratios.cap**1.5, self.belief[span])
+            loops.settle(product[span], logs[span], size, 2 * self.ratios.limit, self.belief[span])
 
     def has_strayed(self) -> bool:
         """Whether a belief may have lost precision. Sums of large logs always can."""
         if not self.ratios:
             return True
-        return (
-            loops.count_outside(self.belief, 1 / self.ratios.cap, self.ratios.cap)
-            != self._ruled_out
-        )
+        limit = self.ratios.limit
+        return loops.count_outside(self.belief, 1 / limit, limit) != self._ruled_out
 
     def sweep_forest(self, damping: float = 0.0) -> None:
-        keep = self.ring.dtype(damping)
         for number, tiles in self.layout.forest_runs:
-            self.kernels[number].sweep(tiles, 0, self.belief, self.belief, keep)
+            self.kernels[number].sweep(tiles, 0, self.belief, self.belief, damping)
 
     def sweep(self, damping: float) -> float:
         """Update every message once. Returns the largest undamped move of any marginal."""
-        keep = self.ring.dtype(damping)
         if self.simultaneous:
             lag = self.share_fields(self.belief)
-            return max(lag, self._pass(self.kernels + self.field_kernels, keep))
-        residual = self._pass(self.kernels, keep)
+            return max(lag, self._pass(self.kernels + self.field_kernels, damping))
+        residual = self._pass(self.kernels, damping)
         if self.fields:
             residual = max(
-                residual, self.share_fields(self.belief), self._pass(self.field_kernels, keep)
+                residual, self.share_fields(self.belief), self._pass(self.field_kernels, damping)
             )
         return residual
 
-    def _pass(self, kernels: list[Kernel], keep: Any) -> float:
+    def _pass(self, kernels: list[Kernel], damping: float) -> float:
         """Each thread changes its own copy of the beliefs, so the result never depends on timing."""
 
+        if not len(self._copies):
+            moves = [k.sweep(k.shares[0], 0, self.belief, self.belief, damping) for k in kernels]
+            return max(moves, default=0.0)
+
         def run(thread: int) -> float:
-            target = self.belief
-            if len(self._copies):
-                target = self._copies[thread]
-                target[:] = self.belief
+            target = self._copies[thread]
+            target[:] = self.belief
             source = self.belief if self.simultaneous else target
-            return max(k.sweep(k.shares[thread], thread, source, target, keep) for k in kernels)
+            moves = [k.sweep(k.shares[thread], thread, source, target, damping) for k in kernels]
+            return max(moves, default=0.0)
 
         def combine(thread: int) -> float:
             first, stop = (len(self.belief) * t // self._threads for t in (thread, thread + 1))
             loops.combine(self.belief, self._copies, first, stop, not self.ratios)
             return 0.0
 
-        if not kernels:
-            return 0.0
         residual = self._on_each_thread(run)
-        if len(self._copies):
-            self._on_each_thread(combine)
+        self._on_each_thread(combine)
         return residual
 
     def _on_each_thread(self, task: Callable[[int], float]) -> float:

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from fgdsl.codegen.primitives import at, larger, smaller
 from fgdsl.codegen.structure import Column
 from fgdsl.jit import jit
 
@@ -66,25 +67,25 @@ def accumulate(
 ) -> None:
     """Multiply every message into its node, whose value is `product * exp(logs)` at any degree."""
     for number in range(len(tiles)):
-        count, row = np.uint64(tiles[number, _COUNT]), tiles[number, _MESSAGE]
+        count, message = tiles[number, _COUNT], at(messages, tiles[number, _MESSAGE])
         for j in range(tiles[number, _ARITY]):
-            size, first = (
+            size, node = (
                 states[tiles[number, _STATES] + j],
-                np.uint64(tiles[number, _NODE] + j * lanes),
+                at(nodes, tiles[number, _NODE] + j * lanes),
             )
             for s in range(size - (size == 2)):
+                state_product, state_logs = at(product, s), at(logs, s)
                 for lane in range(count):
-                    entry = np.uint64(nodes[first + lane] + s)
-                    message = messages[np.uint64(row) + lane]
+                    entry = node[lane]
                     if are_logs:
-                        logs[entry] += message
+                        state_logs[entry] += message[lane]
                         continue
-                    value = product[entry] * message
-                    if not 1 / _SAFE < value < _SAFE:
-                        logs[entry] += math.log(value)
+                    value = state_product[entry] * message[lane]
+                    if (value > _SAFE) | (value < 1 / _SAFE):
+                        state_logs[entry] += math.log(value)
                         value = 1.0
-                    product[entry] = value
-                row += lanes
+                    state_product[entry] = value
+                message = at(message, lanes)
 
 
 @jit
@@ -92,21 +93,28 @@ def settle(
     product: np.ndarray, logs: np.ndarray, width: int, limit: float, out: np.ndarray
 ) -> None:
     """Write `product * exp(logs)` within `limit`, keeping the ratios between a node's states."""
-    for first in range(0, len(out), width):
-        plain, top = True, 0.0
-        for k in range(first, first + width):
-            plain &= logs[k] == 0
-            top = max(top, product[k])
-        if not plain:
-            top = -math.inf
-            for k in range(first, first + width):
-                top = max(top, math.log(product[k]) + logs[k])
-        for k in range(first, first + width):
-            if plain:
-                value = product[k] / top if width > 1 else product[k]
-            else:
-                value = math.exp(math.log(product[k]) + logs[k] - (top if width > 1 else 0.0))
-            out[k] = value if math.isinf(logs[k]) else min(max(value, 1 / limit), limit)
+    for node in range(len(out) // width):
+        own, own_logs, belief = (
+            at(product, node * width),
+            at(logs, node * width),
+            at(out, node * width),
+        )
+        is_plain, top = True, 0.0 if width > 1 else 1.0
+        for s in range(width):
+            is_plain &= own_logs[s] == 0
+            top = larger(own[s], top) if width > 1 else top
+        if is_plain:
+            for s in range(width):
+                belief[s] = smaller(larger(own[s] / top, 1 / limit), limit)
+            continue
+        top = -math.inf if width > 1 else 0.0
+        for s in range(width if width > 1 else 0):
+            top = larger(math.log(own[s]) + own_logs[s], top)
+        for s in range(width):
+            value = math.exp(math.log(own[s]) + own_logs[s] - top)
+            belief[s] = (
+                value if math.isinf(own_logs[s]) else smaller(larger(value, 1 / limit), limit)
+            )
 
 
 @jit
@@ -132,3 +140,14 @@ def combine(belief: np.ndarray, copies: np.ndarray, first: int, stop: int, are_l
                 total[k] = total[k] if other[k] == own[k] else changed
         for k in range(len(own)):
             own[k] = total[k]
+
+
+def warm_up(dtype: type[np.floating]) -> None:
+    """Load the loops that run between sweeps, so that compiling is not timed as iterating."""
+    real, wide = np.empty(0, dtype), np.empty(0)
+    accumulate(
+        np.empty((0, 0), int), 1, np.empty(0, np.uint32), np.empty(0, int), real, False, wide, wide
+    )
+    settle(wide, wide, 1, 1.0, real)
+    count_outside(real, 0.0, 1.0)
+    combine(real, np.empty((0, 0), dtype), 0, 0, False)

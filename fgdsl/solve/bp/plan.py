@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgdsl.codegen.structure import Structure
+from fgdsl.codegen.structure import MAX_UNROLLED_ARITY, Structure
 from fgdsl.forms import Field, Problem, Reductions, Side, Tables
 from fgdsl.forms.problem import flat_scopes
 
@@ -20,7 +20,6 @@ MAX_UNROLLED_TRELLIS = 16
 MAX_UNROLLED_FEATURES = 10
 MAX_SPECIALISED = 3  # Table shapes. The rest share the kernel that takes any shape.
 MAX_TILE_KINDS = 32  # With more distinct tables than this, each factor carries its own.
-MAX_UNROLLED_ARITY = 256  # The frames of a wider reduction would overflow the cache.
 
 Group = Tables | Reductions
 

@@ -17,6 +17,7 @@ from fgdsl.codegen.arithmetic import LOGS, RATIOS, Arithmetic, Ratios
 from fgdsl.data.instance import Instance
 from fgdsl.errors import DataError
 from fgdsl.forms import Block, Problem
+from fgdsl.solve.bp import loops
 from fgdsl.solve.bp.convergence import START_NOISE, AutomaticDamping, StoppingRule
 from fgdsl.solve.bp.engine import Engine
 from fgdsl.solve.bp.plan import Plan
@@ -28,6 +29,11 @@ from fgdsl.solve.scores import slots
 from fgdsl.solve.solution import Belief, Observer, Solution, Stopwatch
 
 MESSAGES_PER_THREAD = 250_000  # Below this, waking a thread costs what it saves.
+_MAX_STARTS = 5
+_RESTARTED_NODES, _RESTARTED_MESSAGES = 2000, 1_000_000  # Larger problems get one start.
+_REBUILD_PERIOD = 100  # Sweeps between rebuilds of the beliefs, which drop their rounding errors.
+_CALM = 1e-3  # Below this residual, no belief can leave the safe range and return in one sweep.
+_EXACT = 1e4  # Roundings of residual that a forest may show after its two passes.
 _START_CONFIDENCE = 30.0  # The log-odds that a given starting value begins with.
 
 
@@ -39,13 +45,12 @@ def propagate(
     clock: Stopwatch,
     observer: Observer,
 ) -> Solution:
+    with clock.stage("compile"):
+        loops.warm_up(RATIOS[options.precision].dtype)
     with clock.stage("plan"):
         run = _Run(Layout(problem, plan), instance, options, clock, observer)
-    ratios = RATIOS[options.precision]
     with ThreadPoolExecutor(max(run.threads - 1, 1)) as pool:
-        outcome = run.attempt(ratios, pool) if run.suits(ratios) else None
-        engine, solution = outcome or run.attempt(LOGS, pool) or (None, None)
-    assert engine is not None and solution is not None
+        engine, solution = run.best_of_starts(pool)
     with clock.stage("score"):
         if solution.exact and options.method == "auto":
             run.break_ties(engine, solution)
@@ -69,21 +74,56 @@ class _Run:
         self.starts = self._starting_values()
         self.priors = propagate_support(layout, self._name_of, clock)
         # Each thread copies the beliefs every sweep, so it needs several messages for each.
-        messages = sum(batch.message_count for batch in layout.batches + layout.field_batches)
-        useful = messages // max(MESSAGES_PER_THREAD, layout.size)
+        self.messages = sum(batch.message_count for batch in layout.batches + layout.field_batches)
+        useful = self.messages // max(MESSAGES_PER_THREAD, layout.size)
         self.threads = 1 if self.on_forest else max(1, min(options.thread_limit, useful))
 
-    def suits(self, ratios: Ratios) -> bool:
+    def best_of_starts(self, pool: ThreadPoolExecutor) -> tuple[Engine, Solution]:
+        """A small problem with flat priors can stick in a poor fixed point, and is cheap to retry.
+
+        Starts are tried until the highest log Z has been reached twice.
+        """
+        is_small = (
+            self.problem.node_count <= _RESTARTED_NODES and self.messages <= _RESTARTED_MESSAGES
+        )
+        is_flat = any((prior == prior[0]).all() for prior in self.priors.values())
+        is_free = self.options.init == "auto" and self.options.tol != 0 and not self.starts
+        retries = is_small and is_flat and is_free and not self.on_forest
+        log_zs: list[float] = []
+        for number in range(_MAX_STARTS if retries else 1):
+            engine, solution = self._from_start(number, pool)
+            log_zs.append(
+                solution.log_z if solution.converged and solution.log_z is not None else -math.inf
+            )
+            ties = [
+                k
+                for k, z in enumerate(log_zs)
+                if math.isclose(z, max(log_zs), rel_tol=1e-5, abs_tol=1e-4)
+            ]
+            if len(ties) > 1:
+                break
+        return (engine, solution) if ties[-1] == number else self._from_start(ties[-1], pool)
+
+    def _from_start(self, number: int, pool: ThreadPoolExecutor) -> tuple[Engine, Solution]:
+        ratios = RATIOS[self.options.precision]
+        outcome = self._attempt(ratios, number, pool) if self._suits(ratios) else None
+        outcome = outcome or self._attempt(LOGS, number, pool)
+        assert outcome is not None
+        return outcome
+
+    def _suits(self, ratios: Ratios) -> bool:
         """Whether every weight that is not zero lies well above the floor."""
         weights = (batch.log_weights for batch in self.layout.batches)
         lowest = min((w.min(initial=0, where=w > -np.inf) for w in weights), default=0)
         return lowest > math.log(ratios.trusted)
 
-    def attempt(self, ring: Arithmetic, pool: ThreadPoolExecutor) -> tuple[Engine, Solution] | None:
+    def _attempt(
+        self, ring: Arithmetic, number: int, pool: ThreadPoolExecutor
+    ) -> tuple[Engine, Solution] | None:
         """None if the arithmetic may have changed the answer."""
         with self.clock.stage("plan"):
             engine = Engine(self.layout, ring, self.priors, pool, self.threads)
-            engine.restart(None if self.on_forest else engine.flatten(self._tilts()))
+            engine.restart(None if self.on_forest else engine.flatten(self._tilts(number)))
         with self.clock.stage("compile"):
             engine.compile("sweep", "assess", "collect")
         with self.clock.stage("iterate"):
@@ -107,24 +147,26 @@ class _Run:
 
     def _there_and_back(self, engine: Engine) -> tuple[bool, int] | None:
         engine.sweep_forest()
-        if engine.has_strayed():
-            if engine.ratios:
-                return None
-            engine.rebuild()
+        engine.rebuild()
+        # A hub's belief may have overflowed on the way, which one more sweep would show.
+        if engine.ratios and engine.sweep(0) > _EXACT * np.finfo(engine.ring.dtype).eps:
+            return None
         self.observer(
             {"iteration": 1, "residual": 0.0, "damping": 0.0}, lambda: self._beliefs(engine)[0]
         )
         return True, 1
 
     def _iterate(self, engine: Engine) -> tuple[bool, int] | None:
-        options, converged, iteration = self.options, False, 0
+        options, converged, iteration, is_calm = self.options, False, 0, False
         rule = StoppingRule(options.tolerance, self.problem.node_count, engine.ring.dtype)
         automatic = AutomaticDamping(engine.snapshot, rule.rounding)
         while not converged and iteration < options.max_iter:
             iteration += 1
             damping = automatic.damping if options.damping is None else options.damping
             residual = engine.sweep(damping)
-            if iteration == 1 or engine.has_strayed():
+            engine.drop_tilt()
+            was_calm, is_calm = is_calm, residual < _CALM
+            if is_calm > was_calm or iteration % _REBUILD_PERIOD == 0 or engine.has_strayed():
                 engine.rebuild()
             if engine.ratios and any(
                 f.spread() > -math.log(engine.ratios.floor) for f in engine.fields
@@ -132,7 +174,7 @@ class _Run:
                 return None
             figures = {"iteration": iteration, "residual": residual, "damping": damping}
             self.observer(figures, lambda: self._beliefs(engine)[0])
-            converged = rule.is_met(residual)
+            converged = rule.is_met(residual) and was_calm
             if options.damping is None:
                 automatic.update(residual)
         if options.tolerance == 0:  # It ran to the end as asked; say whether that is a fixed point.
@@ -151,8 +193,8 @@ class _Run:
             raise DataError("`--init planted` starts from the truth, and there is none", hint=hint)
         return self.instance.truth | self.instance.start
 
-    def _tilts(self) -> dict[str, np.ndarray]:
-        rng, tilts = np.random.default_rng([self.options.seed, 1]), {}
+    def _tilts(self, number: int = 0) -> dict[str, np.ndarray]:
+        rng, tilts = np.random.default_rng([self.options.seed, 1 + number]), {}
         for name, block in self.problem.blocks.items():
             tilts[name] = rng.random((block.states, block.count), np.float32) * (2 * START_NOISE)
             if name in self.starts:
@@ -187,6 +229,7 @@ class _Run:
             return
         nudged = {name: self.priors[name] + 1e-3 * tilt for name, tilt in self._tilts().items()}
         second = Engine(self.layout, engine.ring, nudged)
+        second.compile("sweep")
         second.restart()
         second.sweep_forest()
         for name, belief in self._beliefs(second)[0].items():

@@ -50,7 +50,7 @@ class Layout:
         total = sum(len(group.nodes) for _, group in plan.groups)
         placed = []
         for structure, group in plan.groups:
-            count = min(structure.lanes, max(1, total // _MIN_TILES))
+            count = min(structure.lanes, 1 << (total // _MIN_TILES).bit_length())
             placed.append(self._add_group(builders[structure], structure, group, count))
         self.batches = [b.finish(s, plan.forest_order is None) for s, b in builders.items()]
         self.field_batches = [
