@@ -10,6 +10,7 @@ import numpy as np
 START_NOISE = 0.1  # The size of the random tilt on each node's first belief, in log-weight.
 _WINDOW = 10
 _PATIENCE = 4  # Windows without progress after which a right-angle turn is a reason to damp.
+_SWINGING = -0.75  # The cosine between successive steps. Unrelated beliefs would give -0.5.
 _DAMPINGS = (0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
 _MOST_FOR_WANDERING = 0.8
 
@@ -64,6 +65,6 @@ class AutomaticDamping:
         alignment = (before * after).sum() / lengths if lengths else 1.0
         # The longer there is no progress, the gentler a turn counts as wandering.
         wanders = alignment < 1 - (_PATIENCE / max(self._idle_windows, 1)) ** 2
-        if alignment < -0.3 or (wanders and self.damping < _MOST_FOR_WANDERING):
+        if alignment < _SWINGING or (wanders and self.damping < _MOST_FOR_WANDERING):
             self.damping = next((d for d in _DAMPINGS if d > self.damping), self.damping)
             self._idle_windows, self._best = 0, math.inf
