@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import json
 import shlex
 import sys
@@ -38,6 +40,9 @@ def main() -> None:
 
     MODEL is a .fg file, or one of the names that `fgdsl models` lists.
     """
+    # Collecting numba's many long-lived objects would take a third of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @main.command()
