@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from fgdsl.forms.pieces import Curve, Kind
+from fgdsl.codegen import scalar
+from fgdsl.forms.curves import Curve
+from fgdsl.forms.kinks import X
+from fgdsl.forms.pieces import Kind
+from fgdsl.ir.derivative import derivative
 
 HEADER = 2  # A row of coefficients starts with the weight's home and reach.
-_LIBRARY = ("gaussian.py",)
-_MAX_UNROLLED = 4
+_LIBRARY = ("elementary.py", "gaussian.py", "quadrature.py")
+_MAX_UNROLLED = 8
+_BRANCH_FREE = ("atom", "line", "ray", "blurred")  # Unrolled, they vectorise across rows.
 
 _IMPORTS = """\
 # Library {digest}.
-import math
-
-from fgdsl.codegen import gaussian
-from fgdsl.codegen.primitives import at
+{scalar}from fgdsl.codegen import gaussian, quadrature
 from fgdsl.jit import jit, subroutine
 """
 
@@ -57,29 +60,45 @@ def {driver}(coefficients, first, second, out):
 AROUND, TILT = ("log_z", "slope", "curvature", "mean", "var"), ("log_z", "mean", "var")
 
 
+@functools.cache
 def imports() -> str:
     """The digest makes a module's name, and so its cached machine code, follow the library."""
     library = b"".join(Path(__file__).with_name(file).read_bytes() for file in _LIBRARY)
-    return _IMPORTS.format(digest=hashlib.sha256(library).hexdigest()[:12])
+    return _IMPORTS.format(scalar=scalar.IMPORTS, digest=hashlib.sha256(library).hexdigest()[:12])
 
 
 def definitions(name: str, shapes: Mapping[Kind, tuple[int, ...]]) -> str:
     """`shapes` gives, for each kind of piece, how many a row has and the numbers in each."""
     lines: list[str] = []
     helpers, start = "", HEADER
-    for kind, (count, width) in shapes.items():
+    for number, (kind, (count, width)) in enumerate(shapes.items()):
+        routine = f"{name}_curve_{number}" if isinstance(kind, Curve) else f"gaussian.{kind}"
         if isinstance(kind, Curve):
-            raise NotImplementedError("quadrature")
-        routine = f"gaussian.{kind}"
-        for k in range(1 if count > _MAX_UNROLLED else count):
+            helpers += _curve(routine, kind)
+        is_loop = count > (_MAX_UNROLLED if kind in _BRANCH_FREE else 1)
+        if is_loop:
+            lines += [] if lines else ["total = -math.inf, 0.0, 0.0, 0.0, 0.0"]
+            piece = f"{routine}(at(c, {start} + {width} * k), origin, A, B)"
+            lines += [f"for k in range({count}):", f"    total = gaussian.merge(total, {piece})"]
+        for k in range(0 if is_loop else count):
             piece = f"{routine}(at(c, {start + k * width}), origin, A, B)"
             lines.append(f"total = gaussian.merge(total, {piece})" if lines else f"total = {piece}")
-        if count > _MAX_UNROLLED:
-            piece = f"{routine}(at(c, {start} + {width} * k), origin, A, B)"
-            lines += [f"for k in range(1, {count}):", f"    total = gaussian.merge(total, {piece})"]
         start += count * width
     body = "\n".join(f"    {line}" for line in lines)
     return helpers + _FUNCTIONS.format(name=name, body=body)
+
+
+def _curve(name: str, curve: Curve) -> str:
+    inputs = {X: "x", **{known: f"c[{k}]" for known, k in curve.positions.items()}}
+    parts = [scalar.function(f"{name}_log(c, x)", [curve.formula], inputs)]
+    if curve.on_lattice:
+        parts.append(f"{name} = quadrature.lattice({name}_log)\n")
+    else:
+        slope = derivative(curve.formula, X)
+        jet = curve.formula, slope, derivative(slope, X)
+        parts.append(scalar.function(f"{name}_jet(c, x)", jet, inputs))
+        parts.append(f"{name} = quadrature.integrator({name}_log, {name}_jet, {curve.landmarks})\n")
+    return "\n" + "\n\n".join(parts) + "\n"
 
 
 def drivers(name: str, stride: int) -> str:

@@ -7,7 +7,7 @@ all of them leaves cells in which each condition can be decided at a single poin
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from fgdsl.ir import expr as ex
 from fgdsl.ir.derivative import STEPS, derivative
@@ -116,7 +116,7 @@ def roots(expr: Expr, target: Expr, branchings: int = 0) -> list[Expr] | None:
 
 def cuts(expr: Expr) -> list[Expr]:
     """The points at which `freeze` needs the line to be cut."""
-    found = (point for node in _descendants(expr) for point in _own_cuts(node) or ())
+    found = (point for node in descendants(expr) for point in _own_cuts(node) or ())
     return list(dict.fromkeys(found))
 
 
@@ -126,7 +126,7 @@ def freeze(expr: Expr) -> Expr:
     def rule(node: Expr) -> Expr | None:
         if not varies(node):
             return node
-        if not _branches(node) or any(_own_cuts(n) is None for n in _descendants(_test(node))):
+        if not _branches(node) or any(_own_cuts(n) is None for n in descendants(_test(node))):
             return None
         if _own_cuts(node) is None:
             return None
@@ -174,6 +174,10 @@ def _own_cuts(node: Expr) -> list[Expr] | None:
             return _own_cuts(op("!=", node.args[0], 0))
         case ex.Op(operator="abs" | "sign"):
             return roots(node.args[0], ex.ZERO)
+        case ex.Op(operator="log" | "sqrt"):  # Where the formula stops being a number.
+            return roots(node.args[0], ex.ZERO) or []
+        case ex.Op(operator="**", args=(base, power)) if not _is_whole(power):
+            return roots(base, ex.ZERO) or []
         case ex.Op(args=(left, right)) if node.operator in (*_TESTS, "min", "max"):
             if node.operator in ("==", "!=", "close") and degree(left - right) < math.inf:
                 return []  # Single points have no width.
@@ -183,11 +187,17 @@ def _own_cuts(node: Expr) -> list[Expr] | None:
     return []
 
 
-def _descendants(expr: Expr) -> Iterator[Expr]:
-    level = [expr]
-    while level := [node for node in dict.fromkeys(level) if varies(node)]:
-        yield from level
+def descendants(expr: Expr) -> list[Expr]:
+    """The subexpressions that hold X, each once."""
+    found, level = dict[Expr, None](), [expr]
+    while level := [node for node in dict.fromkeys(level) if varies(node) and node not in found]:
+        found |= dict.fromkeys(level)
         level = [arg for node in level for arg in node.args]
+    return list(found)
+
+
+def _is_whole(power: Expr) -> bool:
+    return isinstance(power, ex.Const) and float(power.value).is_integer()
 
 
 def _is_staircase(node: Expr) -> bool:

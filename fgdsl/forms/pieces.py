@@ -7,7 +7,7 @@ Each piece is a few numbers, of which the first is a log height:
     ray       the same, then an edge and the direction (+1 or -1) that it runs in from there
     interval  the same, then lo and hi
     blurred   log height, edge, direction, variance: a level ray convolved with a Gaussian
-    Curve     0, lo, hi, then the known parts of its formula
+    Curve     0, lo, hi, whether it is concave, its landmarks, and the known parts of its formula
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ import collections
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from fgdsl.errors import ContradictionError, ModelError, UnsupportedError
+from fgdsl.forms.curves import Curve, concavity_tests, landmarks_of
 from fgdsl.forms.kinks import PROBE, X, at, cuts, degree, freeze, is_stepwise, roots, varies
 from fgdsl.forms.tabulate import Tabulator
 from fgdsl.forms.terms import summands
@@ -32,25 +32,8 @@ from fgdsl.ir.expr import Expr, op
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.store import Store
 
-_ROW, _LO, _HI = ex.Index("row"), ex.Index("lo"), ex.Index("hi")
+_ROW, LO, HI = ex.Index("row"), ex.Index("lo"), ex.Index("hi")
 _GOLDEN = (math.sqrt(5) - 1) / 2  # A probe at this fraction of a cell hits no round number.
-
-
-@dataclass(frozen=True)
-class Coefficient(Expr):
-    """Stands for a known part of a curve's formula."""
-
-    position: int = 0
-
-    __eq__, __hash__ = Expr.__eq__, Expr.__hash__
-
-
-@dataclass(frozen=True)
-class Curve:
-    """A log-weight with no closed form, in X and Coefficients."""
-
-    formula: Expr
-    on_lattice: bool
 
 
 Kind = str | Curve
@@ -81,6 +64,18 @@ def pieces_of(store: Store, weight: Weight) -> Pieces:
             "check the data and the clamps against this line",
         )
     return pieces
+
+
+def cut_into_cells(store: Store, expr: Expr, frame: Frame) -> tuple[Frame, np.ndarray]:
+    """A row, with LO, HI and a PROBE, for each stretch between cuts; and the row it came from."""
+    ends = [np.full(frame.size, end) for end in (-np.inf, np.inf)]
+    edges = np.sort(np.stack([*ends, *(evaluate(store, p, frame) for p in cuts(expr))], axis=1))
+    row, k = np.nonzero(edges[:, :-1] < edges[:, 1:])
+    lo, hi = edges[row, k], edges[row, k + 1]
+    reach = _GOLDEN * np.fmin(hi - lo, 1 + np.fmin(np.abs(lo), np.abs(hi)))
+    probe = np.where(np.abs(lo) < np.abs(hi), lo + reach, hi - reach)
+    probe = np.where(np.isfinite(probe), probe, _GOLDEN)
+    return frame.select(row, {LO: lo, HI: hi, PROBE: probe}), row
 
 
 def _pack(parts: list[tuple[np.ndarray, np.ndarray]], size: int) -> np.ndarray:
@@ -118,7 +113,13 @@ class _Cutter:
             raise UnsupportedError("a weight cannot be complex", expr.span, "take its `abs`")
         return values
 
-    def _keep(self, kind: Kind, frame: Frame, *numbers: np.ndarray | float, where=True) -> None:  # type: ignore[no-untyped-def]
+    def _keep(
+        self,
+        kind: Kind,
+        frame: Frame,
+        *numbers: np.ndarray | float,
+        where: np.ndarray | bool = True,
+    ) -> None:
         table = np.stack([np.broadcast_to(n, frame.size) for n in numbers], axis=1)
         if (live := where & (table[:, 0] != -np.inf)).any():
             self.found[kind].append((frame.get(_ROW)[live], table[live]))
@@ -164,9 +165,9 @@ class _Cutter:
         """Add a density, and return the rows on which it has any weight."""
         live = [np.empty(0, int)]
         if on_lattice:  # Conditions hold at single points, so they stay in the formula.
-            self._curve(log_weight, frame.extend({_LO: -np.inf, _HI: np.inf}), on_lattice)
+            self._curve(log_weight, frame.extend({LO: 0.0, HI: np.inf}), on_lattice)
             return live[0]
-        cells = self._cells(cuts(log_weight), frame)
+        cells = cut_into_cells(self.store, log_weight, frame)[0]
         for case, rows in self._cases(ex.Expr(args=(freeze(log_weight),)), cells):
             formula = case.args[0]
             live.append(rows.get(_ROW))
@@ -174,18 +175,10 @@ class _Cutter:
                 for numbers in parts:
                     self._segment(rows, *numbers)
             elif not self._blurred(formula, rows):
-                self._curve(formula, rows, on_lattice)
+                for part in _exponents(formula, may_subtract=False):
+                    is_number = ~np.isnan(self._value(part, rows, rows.get(PROBE)))
+                    self._curve(part, rows.select(np.flatnonzero(is_number)), on_lattice)
         return np.concatenate(live)
-
-    def _cells(self, points: list[Expr], frame: Frame) -> Frame:
-        ends = [np.full(frame.size, end) for end in (-np.inf, np.inf)]
-        edges = np.sort(np.stack([*ends, *(self._value(p, frame) for p in points)], axis=1))
-        row, k = np.nonzero(edges[:, :-1] < edges[:, 1:])
-        lo, hi = edges[row, k], edges[row, k + 1]
-        reach = _GOLDEN * np.fmin(hi - lo, 1 + np.fmin(np.abs(lo), np.abs(hi)))
-        probe = np.where(np.abs(lo) < np.abs(hi), lo + reach, hi - reach)
-        probe = np.where(np.isfinite(probe), probe, _GOLDEN)
-        return frame.select(row, {_LO: lo, _HI: hi, PROBE: probe})
 
     def _quadratics(self, formula: Expr, cells: Frame) -> list[tuple[np.ndarray, ...]] | None:
         """h, a, s and p of each term, if the weight is a sum of exp(quadratic)."""
@@ -196,10 +189,10 @@ class _Cutter:
             slope = derivative(exponent, X)
             precision = -self._value(derivative(slope, X), cells)
             # Expand about the top, where a narrow peak loses no digits.
-            anchor = np.clip(0.0, cells.get(_LO), cells.get(_HI))
+            anchor = np.clip(0.0, cells.get(LO), cells.get(HI))
             for _ in range(2):
                 step = np.where(precision > 0, self._value(slope, cells, anchor) / precision, 0)
-                anchor = np.clip(anchor + step, cells.get(_LO), cells.get(_HI))
+                anchor = np.clip(anchor + step, cells.get(LO), cells.get(HI))
             height = self._value(exponent, cells, anchor)
             if np.isnan(height).any():
                 return None
@@ -207,7 +200,7 @@ class _Cutter:
         return parts
 
     def _segment(self, cells: Frame, *shape: np.ndarray) -> None:
-        lo, hi = cells.get(_LO), cells.get(_HI)
+        lo, hi = cells.get(LO), cells.get(HI)
         below, above = np.isfinite(lo), np.isfinite(hi)
         edge, direction = np.where(below, lo, hi), np.where(below, 1.0, -1.0)
         self._keep("line", cells, *shape, where=~below & ~above)
@@ -222,7 +215,7 @@ class _Cutter:
         if (
             erf is None
             or degree(erf.args[0]) > 1
-            or np.isfinite([cells.get(_LO), cells.get(_HI)]).any()
+            or np.isfinite([cells.get(LO), cells.get(HI)]).any()
         ):
             return False
         weights = [op("exp", ex.substitute(formula, {erf: ex.as_expr(e)})) for e in (-1, 0.3, 1)]
@@ -238,29 +231,36 @@ class _Cutter:
         return True
 
     def _curve(self, formula: Expr, cells: Frame, on_lattice: bool) -> None:
-        known = [
-            e for e in ex.find(formula, lambda e: not varies(e)) if not isinstance(e, ex.Const)
-        ]
-        names = {part: Coefficient(position=k) for k, part in enumerate(known)}
-        numbers = (self._value(part, cells) for part in known)
-        curve = Curve(ex.substitute(formula, names), on_lattice)
-        self._keep(curve, cells, 0.0, cells.get(_LO), cells.get(_HI), *numbers)
+        marks = [] if on_lattice else landmarks_of(formula)
+        curve, is_concave = Curve.of(formula, len(marks), on_lattice), np.ones(cells.size, bool)
+        for test in [] if on_lattice else concavity_tests(formula):
+            is_concave &= self._value(test, cells) != 0
+        numbers = (self._value(part, cells) for part in (LO, HI, *marks, *curve.known))
+        lo, hi, *rest = numbers
+        self._keep(curve, cells, 0.0, lo, hi, is_concave, *rest)
 
 
-def _exponents(log_weight: Expr) -> list[Expr]:
-    """Expressions whose exponentials add up to the weight."""
-    match log_weight:
-        case _ if degree(log_weight) <= 2:
-            pass
-        case ex.Op(operator="+", args=args):
-            return [a + b for a, b in itertools.product(*map(_exponents, args))]
-        case ex.Op(operator="-", args=(left, right)) if len(below := _exponents(right)) == 1:
-            return [a - below[0] for a in _exponents(left)]
-        case ex.Op(operator="logaddexp", args=(left, right)):
-            return _exponents(left) + _exponents(right)
-        case ex.Op(operator="log", args=(ex.Op(operator=operator, args=args),)):
-            logs = [op("log", arg) for arg in args]
-            if operator in ("exp", "+", "*", "/"):
-                joined = {"+": "logaddexp", "*": "+", "/": "-"}.get(operator)
-                return _exponents(op(joined, *logs) if joined else args[0])
-    return [log_weight]
+def _exponents(log_weight: Expr, may_subtract: bool = True) -> list[Expr]:
+    """Expressions whose exponentials add up to the weight.
+
+    A sum under a `log` may have negative terms. Their logs are NaN, which the caller must notice.
+    """
+
+    def visit(node: Expr) -> list[Expr]:
+        match node:
+            case _ if degree(node) <= 2:
+                pass
+            case ex.Op(operator="+", args=args):
+                return [a + b for a, b in itertools.product(*map(visit, args))]
+            case ex.Op(operator="-", args=(left, right)) if len(below := visit(right)) == 1:
+                return [a - below[0] for a in visit(left)]
+            case ex.Op(operator="logaddexp", args=(left, right)):
+                return visit(left) + visit(right)
+            case ex.Op(operator="log", args=(ex.Op(operator="exp", args=(exponent,)),)):
+                return visit(exponent)
+            case ex.Op(operator="log", args=(ex.Op() as inner,)) if may_subtract:
+                if joined := {"+": "logaddexp", "*": "+", "/": "-"}.get(inner.operator):
+                    return visit(op(joined, *(op("log", arg) for arg in inner.args)))
+        return [node]
+
+    return visit(log_weight)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fgdsl.forms.kinks import X
-from fgdsl.forms.pieces import Coefficient, Curve, Kind, Pieces
+from fgdsl.forms.curves import Curve
+from fgdsl.forms.pieces import Kind, Pieces
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.store import Store
@@ -55,8 +56,8 @@ def log_height(store: Store, kind: Kind, table: np.ndarray, x: np.ndarray) -> np
     lo, hi = bounds(kind, table)
     h, *numbers = np.moveaxis(table, -1, 0)
     if isinstance(kind, Curve):
-        x, *known = np.broadcast_arrays(x, *numbers[2:])
-        columns = {Coefficient(position=k): part.ravel() for k, part in enumerate(known)}
+        x, *known = np.broadcast_arrays(x, *(table[..., k] for k in kind.positions.values()))
+        columns = {name: part.ravel() for name, part in zip(kind.positions, known, strict=True)}
         shape = evaluate(store, kind.formula, Frame(x.size, {X: x.ravel(), **columns}))
         shape = np.fmax(shape, -np.inf).reshape(x.shape)
     elif kind == "blurred":
@@ -70,6 +71,8 @@ def log_height(store: Store, kind: Kind, table: np.ndarray, x: np.ndarray) -> np
 
 def is_even(store: Store, pieces: Pieces) -> bool:
     """Atoms must have no odd moments, and the density must agree at mirrored points."""
+    if any(isinstance(kind, Curve) and kind.on_lattice for kind in pieces):
+        return False
     with np.errstate(all="ignore"):
         if (atoms := pieces.get("atom")) is not None:
             log_mass, x = atoms[..., 0], atoms[..., 1]

@@ -99,7 +99,7 @@ def prior_weight(store: Store, name: str, families: Sequence[Declaration]) -> We
         raise UnsupportedError(f"the prior of `{name}` reads a hidden variable", parents[0].span)
     frame, values = _by_entry(store, variable, entry, size)[0], domain(store, variable)
     is_finite = values is not None
-    terms = [Term(log_density(law, X))] if is_finite else list(_law_terms(store, law, X))
+    terms = [Term(log_density(law, X))] if is_finite else list(_law_terms(store, variable, law, X))
     if name in store:
         is_free = op("!=", entry, entry)
         clamp = Term(log_density(law, entry), (X, entry)).only_if(op("==", entry, entry))
@@ -177,7 +177,7 @@ def _family_terms(
         terms = [Term(log_of(body, family.span))]
     else:
         y = family.entry
-        terms = [Term(log_density(body, y))] if as_one else list(_law_terms(store, body, y))
+        terms = [Term(log_density(body, y))] if as_one else list(_law_terms(store, family, body, y))
         if has_gaps(store, family.name):
             present = op("and", present, op("==", y, y))
     if present == ex.ONE:
@@ -187,7 +187,7 @@ def _family_terms(
     return [*(term.only_if(present) for term in terms), Term(ex.cond(present, IMPOSSIBLE, ZERO))]
 
 
-def _law_terms(store: Store, law: Expr, value: Expr) -> Iterator[Term]:
+def _law_terms(store: Store, family: Declaration, law: Expr, value: Expr) -> Iterator[Term]:
     """`value` is X for a prior. For a channel it is known, and X is in the law."""
     fixed = [op("==", value, leaf) for leaf in leaves(law) if isinstance(leaf, ex.Const)]
     on_atom = functools.reduce(functools.partial(op, "max"), fixed) if fixed else ZERO
@@ -222,7 +222,11 @@ def _law_terms(store: Store, law: Expr, value: Expr) -> Iterator[Term]:
         term, base = Term(log_density(law, value)), leaves(law)[0]
         assert isinstance(base, ex.Law)
         if FAMILIES[base.family].discrete if base.family in FAMILIES else base.family != "Real":
-            yield replace(term, on_lattice=value == X)
+            values = domain(store, replace(family, body=law)) if value == X else None
+            if values is None:
+                yield replace(term, on_lattice=value == X)
+            else:
+                yield from (replace(term, equation=(X, ex.as_expr(v))) for v in values)
             return
         term = term.only_if(op("==", on_atom, 0)) if fixed else term
         if law.family == "Normal" and not varies(sd := law.args[1]):

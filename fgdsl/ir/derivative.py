@@ -9,10 +9,9 @@ from collections.abc import Callable
 from fgdsl.errors import UnsupportedError
 from fgdsl.ir import expr as ex
 from fgdsl.ir.expr import ONE, ZERO, Expr, op
-from fgdsl.ir.functions import COMPARISONS, from_scipy
+from fgdsl.ir.functions import COMPARISONS
 
 STEPS = frozenset((*COMPARISONS, "and", "close", "sign", "round", "floor", "ceil", "//"))
-_DIGAMMA = from_scipy("special", "digamma")
 
 # The partial derivative in each argument.
 _PARTIALS: dict[str, Callable[..., tuple[Expr | float, ...]]] = {
@@ -40,7 +39,8 @@ _PARTIALS: dict[str, Callable[..., tuple[Expr | float, ...]]] = {
     "softplus": lambda a: (op("sigmoid", a),),
     "logaddexp": lambda a, b: (op("sigmoid", a - b), op("sigmoid", b - a)),
     "erf": lambda a: (2 / math.sqrt(math.pi) * op("exp", -(a * a)),),
-    "lgamma": lambda a: (ex.Apply(_DIGAMMA, args=(a,)),),
+    "lgamma": lambda a: (op("digamma", a),),
+    "digamma": lambda a: (op("trigamma", a),),
 }
 
 

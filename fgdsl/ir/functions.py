@@ -81,6 +81,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "softplus": _softplus,
     "logaddexp": np.logaddexp,
     "lgamma": from_scipy("special", "gammaln"),
+    "digamma": from_scipy("special", "digamma"),
+    "trigamma": lambda x: from_scipy("special", "polygamma")(1, x),
 }
 
 # Each reduction's binary operation, and its value over nothing.
