@@ -99,7 +99,7 @@ class _Function:
         return self.code.block("for lane in range(count)")
 
     def _scale(self, arity: int) -> Scale:
-        """Messages do not depend on the scale of the cavities, so long as products stay in range."""
+        """Messages ignore the scale of the cavities, so long as products stay in range."""
         if not (self.sweeps and self.structure.unrolled):
             return "exact"
         return "any" if arity <= 2 else "rough"

@@ -56,6 +56,11 @@ class Structure:
             return self.states[0] + 1
         return self.rank or (self.states[1] if self.form == "reduction" else math.prod(self.states))
 
+    def general(self) -> Structure:
+        """The kernel that takes factors of this form in any shape."""
+        form = "table" if self.form == "diagonal" else self.form
+        return Structure(form, cyclic=self.cyclic, has_head=self.has_head)
+
     def __str__(self) -> str:
         shape = " x ".join(map(str, self.states))
         match self.form:

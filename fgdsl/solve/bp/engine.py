@@ -170,6 +170,15 @@ class Engine:
         limit = self.ratios.limit
         return loops.count_outside(self.belief, 1 / limit, limit) != self._ruled_out
 
+    def is_trusted(self, reports: list[np.ndarray]) -> bool:
+        """The floor can only have mattered to a factor whose normaliser is near it."""
+        lowest = min((report.min() for report in reports[: len(self.kernels)]), default=0)
+        return not self.ratios or lowest > math.log(self.ratios.trusted)
+
+    def fields_saturate(self) -> bool:
+        ratios = self.ratios
+        return bool(ratios and any(f.spread() > -math.log(ratios.floor) for f in self.fields))
+
     def sweep_forest(self, damping: float = 0.0) -> None:
         for number, tiles in self.layout.forest_runs:
             self.kernels[number].sweep(tiles, 0, self.belief, self.belief, damping)
@@ -187,7 +196,7 @@ class Engine:
         return residual
 
     def _pass(self, kernels: list[Kernel], damping: float) -> float:
-        """Each thread changes its own copy of the beliefs, so the result never depends on timing."""
+        """Each thread changes its own copy of the beliefs, so timing cannot change the result."""
 
         if not len(self._copies):
             moves = [k.sweep(k.shares[0], 0, self.belief, self.belief, damping) for k in kernels]

@@ -13,12 +13,11 @@ from fgdsl.codegen.structure import MAX_UNROLLED_ARITY, Structure
 from fgdsl.forms import Field, Problem, Reductions, Side, Tables
 from fgdsl.forms.problem import flat_scopes
 
-# Past these, unrolled source takes too long to compile.
-MAX_UNROLLED_TABLE = 36
-MAX_UNROLLED_DIAGONAL = 10
-MAX_UNROLLED_TRELLIS = 16
-MAX_UNROLLED_FEATURES = 10
-MAX_SPECIALISED = 3  # Table shapes. The rest share the kernel that takes any shape.
+# Unrolling is paid for in compile time, which these bound. A cost of 100 is about two seconds.
+MAX_UNROLLED_COST = 128
+MAX_TOTAL_COST = 200
+_COST_OF_ANY_KERNEL = 40
+MAX_UNROLLED_FEATURES = 12
 MAX_TILE_KINDS = 32  # With more distinct tables than this, each factor carries its own.
 
 Group = Tables | Reductions
@@ -35,15 +34,15 @@ class Plan:
 
 def make_plan(problem: Problem) -> Plan:
     order = None if problem.fields else forest_order(problem)
-    on_forest = order is not None
-    structures = [_structure(group, on_forest) for group in problem.groups]
+    wishes = [_structure(group, on_forest=order is not None) for group in problem.groups]
     work: collections.Counter[Structure] = collections.Counter()
-    for structure, group in zip(structures, problem.groups, strict=True):
-        work[structure] += len(group.nodes) * (structure.form != "reduction")
-    kept = {structure for structure, _ in work.most_common(MAX_SPECIALISED)}
-    structures = [
-        s if s in kept or s.form == "reduction" else Structure("table") for s in structures
-    ]
+    for structure, group in zip(wishes, problem.groups, strict=True):
+        work[structure] += group.nodes.size
+    granted, spent = {}, 0
+    for structure, _ in work.most_common():
+        spent += _COST_OF_ANY_KERNEL + _cost(structure)
+        granted[structure] = structure if spent <= MAX_TOTAL_COST else structure.general()
+    structures = [granted[structure] for structure in wishes]
     sides = [
         (_field_structure(side), field, side) for field in problem.fields for side in field.sides
     ]
@@ -66,36 +65,36 @@ def forest_order(problem: Problem) -> np.ndarray | None:
 
 
 def _structure(group: Group, on_forest: bool) -> Structure:
-    """A forest is swept one factor at a time, so it has no use for lanes."""
-    varies = len(group.log_weights) > MAX_TILE_KINDS
+    """The most specialised kernel. A forest is swept one factor at a time, so it has no lanes."""
     if isinstance(group, Reductions):
-        general = Structure("reduction", cyclic=group.cyclic, has_head=group.has_head)
-        states = group.states[0], group.counts
-        if (
-            on_forest
-            or math.prod(states) > MAX_UNROLLED_TRELLIS
-            or len(group.states) > MAX_UNROLLED_ARITY
-        ):
-            return general
-        used = {
-            tuple(step)
-            for step in group.steps[np.bincount(group.step_kind.ravel()).nonzero()].tolist()
-        }
-        steps, flips = min(used), len(used) > 1
-        if flips and (len(steps) > 2 or used != {steps, steps[::-1]}):
-            return general
-        return dataclasses.replace(
-            general, states=states, unrolled=True, weights_vary=varies, steps=steps, flips=flips
+        used = np.flatnonzero(np.bincount(group.step_kind.ravel()))
+        steps, *others = sorted(set(map(tuple, group.steps[used].tolist())))
+        wish = Structure(
+            "reduction",
+            (group.states[0], group.counts),
+            steps=steps,
+            flips=bool(others),
+            cyclic=group.cyclic,
+            has_head=group.has_head,
         )
-    states = group.states
-    if _is_diagonal(group):
-        if states[0] > MAX_UNROLLED_DIAGONAL:
-            return Structure("diagonal", states)
-        if not on_forest:
-            return Structure("diagonal", states, unrolled=True, weights_vary=varies)
-    if on_forest or math.prod(states) > MAX_UNROLLED_TABLE:
-        return Structure("table")
-    return Structure("table", states, unrolled=True, weights_vary=varies)
+        takes_one_step = not others or (len(steps) == 2 and others == [steps[::-1]])
+        fits = takes_one_step and len(group.states) <= MAX_UNROLLED_ARITY
+    else:
+        wish, fits = Structure("diagonal" if _is_diagonal(group) else "table", group.states), True
+    varies = len(group.log_weights) > MAX_TILE_KINDS
+    unrolled = dataclasses.replace(wish, unrolled=True, weights_vary=varies)
+    if fits and not on_forest and _cost(unrolled) <= MAX_UNROLLED_COST:
+        return unrolled
+    return wish if wish.form == "diagonal" and wish.states[0] > 8 else wish.general()
+
+
+def _cost(structure: Structure) -> int:
+    """In proportion to the length of the unrolled source."""
+    if not structure.unrolled:
+        return 0
+    if structure.form == "diagonal":
+        return 8 * structure.states[0]
+    return math.prod(structure.states) * (2 if structure.form == "reduction" else 1)
 
 
 def _is_diagonal(tables: Tables) -> bool:

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import LOGS, RATIOS, Arithmetic, Ratios
+from fgdsl.codegen.arithmetic import LOGS, RATIOS, Arithmetic
 from fgdsl.data.instance import Instance
 from fgdsl.errors import DataError
 from fgdsl.forms import Block, Problem
@@ -32,6 +32,7 @@ MESSAGES_PER_THREAD = 250_000  # Below this, waking a thread costs what it saves
 _MAX_STARTS = 5
 _RESTARTED_NODES, _RESTARTED_MESSAGES = 2000, 1_000_000  # Larger problems get one start.
 _REBUILD_PERIOD = 100  # Sweeps between rebuilds of the beliefs, which drop their rounding errors.
+_VETTING_PERIOD = 50  # Sweeps between early checks that ratios suffice, if there is a doubt.
 _CALM = 1e-3  # Below this residual, no belief can leave the safe range and return in one sweep.
 _EXACT = 1e4  # Roundings of residual that a forest may show after its two passes.
 _START_CONFIDENCE = 30.0  # The log-odds that a given starting value begins with.
@@ -105,17 +106,19 @@ class _Run:
         return (engine, solution) if ties[-1] == number else self._from_start(ties[-1], pool)
 
     def _from_start(self, number: int, pool: ThreadPoolExecutor) -> tuple[Engine, Solution]:
-        ratios = RATIOS[self.options.precision]
-        outcome = self._attempt(ratios, number, pool) if self._suits(ratios) else None
+        outcome = self._attempt(RATIOS[self.options.precision], number, pool)
         outcome = outcome or self._attempt(LOGS, number, pool)
         assert outcome is not None
         return outcome
 
-    def _suits(self, ratios: Ratios) -> bool:
-        """Whether every weight that is not zero lies well above the floor."""
-        weights = (batch.log_weights for batch in self.layout.batches)
-        lowest = min((w.min(initial=0, where=w > -np.inf) for w in weights), default=0)
-        return lowest > math.log(ratios.trusted)
+    def _has_faint_weights(self, engine: Engine) -> bool:
+        """Whether some weight is so small that in ratios it acts as a hard zero."""
+        if not engine.ratios:
+            return False
+        faint = math.log(engine.ratios.trusted)
+        return any(
+            ((b.log_weights < faint) & (b.log_weights > -np.inf)).any() for b in self.layout.batches
+        )
 
     def _attempt(
         self, ring: Arithmetic, number: int, pool: ThreadPoolExecutor
@@ -134,10 +137,8 @@ class _Run:
             converged, iterations = outcome
             beliefs, node_share = self._beliefs(engine)
             factor_share, reports = engine.assess()
-            if engine.ratios and converged:
-                lowest = min((r.min() for r in reports[: len(engine.kernels)]), default=0)
-                if not lowest > math.log(engine.ratios.trusted):
-                    return None
+            if (converged or self._has_faint_weights(engine)) and not engine.is_trusted(reports):
+                return None
         log_z = node_share + factor_share + self.problem.log_constant
         solution = Solution("bp", converged, iterations, beliefs, log_z, self.on_forest)
         if not math.isfinite(log_z):
@@ -168,8 +169,9 @@ class _Run:
             was_calm, is_calm = is_calm, residual < _CALM
             if is_calm > was_calm or iteration % _REBUILD_PERIOD == 0 or engine.has_strayed():
                 engine.rebuild()
-            if engine.ratios and any(
-                f.spread() > -math.log(engine.ratios.floor) for f in engine.fields
+            is_doubted = iteration % _VETTING_PERIOD == 0 and self._has_faint_weights(engine)
+            if engine.fields_saturate() or (
+                is_doubted and not engine.is_trusted(engine.assess()[1])
             ):
                 return None
             figures = {"iteration": iteration, "residual": residual, "damping": damping}
