@@ -86,7 +86,7 @@ class Model:
 
     def check(self) -> None:
         """Also check all that follows from the params alone: their kinds, sizes and laws."""
-        with _memory_guard():
+        with _resource_guard():
             check_values(self._bind(None, None, None))
 
     def sample(
@@ -98,7 +98,7 @@ class Model:
         teacher: Supplied = None,
     ) -> Draw:
         """One instance from the teacher: the same that `run` draws with this seed."""
-        with _memory_guard():
+        with _resource_guard():
             instance = self._bind(data, truth, None)
             drawn = self._complete(instance, teacher, Options(seed=seed), always_truth=True)
         store = instance.store
@@ -179,7 +179,7 @@ class Program:
         `trace` adds each sweep's scores to `result.trace`; `progress` shows a bar in a terminal.
         """
         chosen, clock = self._with(options), Stopwatch()
-        with _memory_guard(), Monitor(chosen, clock, progress, trace) as monitor:
+        with _resource_guard(), Monitor(chosen, clock, progress, trace) as monitor:
             instance, drawn = self._instance(data, truth, teacher, start, chosen, clock)
             monitor.instance = instance
             solution = solve(instance, chosen, clock, monitor.record)
@@ -216,7 +216,7 @@ class Program:
     ) -> Explanation:
         """What `run` would do with these arguments. Forms are chosen from data, so it draws too."""
         chosen = self._with(options)
-        with _memory_guard():
+        with _resource_guard():
             return explain(
                 self._instance(data, truth, teacher, None, chosen, Stopwatch())[0], chosen
             )
@@ -257,10 +257,13 @@ def _mapping(supplied: Supplied, name: str) -> Mapping[str, Any]:
 
 
 @contextlib.contextmanager
-def _memory_guard() -> Iterator[None]:
+def _resource_guard() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
         raise UnsupportedError(
             f"there is not enough memory: {error}", hint="use smaller sizes"
         ) from None
+    except RecursionError:
+        hint = "write a long chain of declarations as one declaration with a plate"
+        raise UnsupportedError("too many declarations depend on each other", hint=hint) from None

@@ -9,6 +9,8 @@ from typing import cast
 
 from fgdsl.errors import ModelError, Span, suggest
 from fgdsl.ir import expr as ex
+from fgdsl.ir.calls import require_known
+from fgdsl.ir.clauses import bounds_of, lower_clause
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.lower import CONSTANTS, Lowering, not_a_scalar
 from fgdsl.ir.model import KINDS, Declaration, FactorGraph, Role
@@ -29,7 +31,7 @@ def build(statements: Sequence[tree.Statement]) -> FactorGraph:
             raise ModelError(f"`{name.name}` is declared twice", name.span, hint)
         if name.name in ("range", "real", *CONSTANTS.keys() - {"pi"}):
             raise ModelError(f"`{name.name}` is a reserved word", name.span, "choose another name")
-        seen[name.name] = name.span
+        seen[name.name], lowering.declaring = name.span, name.name
         try:
             if isinstance(statement, tree.Function):
                 _define_function(lowering, statement)
@@ -51,7 +53,11 @@ def _define_function(lowering: Lowering, function: tree.Function) -> None:
     local |= {name.name for n in nodes if isinstance(n, tree.Clause) for name in n.names}
     called = {id(node.function) for node in nodes if isinstance(node, tree.Call)}
     for node in nodes:
-        if isinstance(node, tree.Name) and node.name not in local and id(node) not in called:
+        if not isinstance(node, tree.Name) or node.name in local:
+            continue
+        if id(node) in called:
+            require_known(lowering, node)
+        else:
             lowering.meaning(node, Scope())
 
 
@@ -92,7 +98,7 @@ def _plate(lowering: Lowering, node: tree.Declaration) -> tuple[tuple[ex.Axis, .
     for clause in node.plate:
         if repeated := [name for name in clause.names if name.name in scope.names]:
             raise ModelError(f"the index `{repeated[0].name}` appears twice", repeated[0].span)
-        axis, scope = lowering.clause(clause, scope)
+        axis, scope = lower_clause(lowering, clause, scope)
         if isinstance(axis, ex.Neighbours) or axis.indices:
             raise ModelError(
                 "a plate's ranges cannot depend on its indices",
@@ -148,7 +154,7 @@ def _with_domain(
             raise ModelError("a value appears twice in this set", node.span)
         law = ex.Law("Set", args=values, span=node.span)
     elif isinstance(node, tree.Call) and node.function.name == "range":
-        law = ex.Law("Range", args=lowering.bounds(node, scope), span=node.span)
+        law = ex.Law("Range", args=bounds_of(lowering, node, scope), span=node.span)
     else:
         raise ModelError(
             "this is not a domain",
@@ -163,7 +169,7 @@ def _with_domain(
 def _declare_let(
     lowering: Lowering, declaration: Declaration, node: tree.Declaration, scope: Scope
 ) -> None:
-    """Store a known vector or number. Write out the rest, which may be hidden or cover all pairs."""
+    """Store a known vector or number. Write out the rest: it may be hidden, or on all pairs."""
     assert node.body is not None
     name, body = declaration.name, node.body
     value = lowering.value(body, scope)
@@ -189,16 +195,16 @@ def _declare_let(
     def instance(position: tuple[Expr, ...]) -> Expr:
         return ex.substitute(ex.rename_bound(template), dict(zip(indices, position, strict=True)))
 
+    def checked(index: Expr, limits: tuple[Expr, ...], span: Span) -> Expr:
+        """An index that plainly fits stays bare, so that later stages can recognise it."""
+        if len(limits) < 2:
+            return index
+        is_bare = isinstance(index, ex.Index | ex.End)
+        fits = is_bare and lowering.stops.get(index, limits[1]) == limits[1]
+        return index if fits else in_range(index, limits, span)
+
     def at(position: tuple[Expr, ...], span: Span) -> Expr:
-        # A plain index that overruns is caught by the arrays that it reaches.
-        return instance(
-            tuple(
-                p
-                if len(limits) < 2 or isinstance(p, ex.Index | ex.End)
-                else in_range(p, limits, span)
-                for p, limits in zip(position, bounds, strict=True)
-            )
-        )
+        return instance(tuple(checked(*pair, span) for pair in zip(position, bounds, strict=True)))
 
     lowering.globals[name] = Family(name, declaration.plate, at)
 
@@ -267,7 +273,10 @@ def _check_graph(declaration: Declaration, node: tree.Declaration) -> None:
         }
         valid = families in ({"Bernoulli"}, {"Poisson"}, {"Regular"}, {"Degrees"})
     if not valid:
-        hint = "write `~ Bernoulli(p)`, `~ Poisson(rate)`, `~ Regular(d)`, `~ Degrees(D)`, `= grid(rows, cols)` or `= condition`"
+        hint = (
+            "write `~ Bernoulli(p)`, `~ Poisson(rate)`, `~ Regular(d)`, `~ Degrees(D)`, "
+            "`= grid(rows, cols)` or `= condition`"
+        )
         raise ModelError("this does not describe a graph", node.body.span, hint)
     two_sets = on_sets and arity == 2
     fits = {

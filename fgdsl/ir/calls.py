@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fgdsl.errors import ModelError
+from fgdsl.errors import ModelError, suggest
 from fgdsl.ir import expr as ex
+from fgdsl.ir.clauses import lower_clause
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.functions import FUNCTIONS, REDUCTIONS, TRANSFORMS
 from fgdsl.ir.signatures import GRAPH_LAWS, LAW_ARGUMENTS, LAWS, VECTOR_ARGUMENTS, match_arguments
@@ -57,8 +58,22 @@ def lower_call(lowering: Lowering, call: tree.Call, scope: Scope) -> Value:
     )
 
 
+def require_known(lowering: Lowering, function: tree.Name) -> None:
+    name = function.name
+    if name in BUILT_IN or lowering.is_declared(name):
+        return
+    defined = (n for n, meaning in lowering.globals.items() if isinstance(meaning, tree.Function))
+    otherwise = f"define it with `let {name}(x) = ...`"
+    if name[0].isupper():
+        otherwise = f"the distributions are {', '.join(LAWS)}"
+    hint = suggest(name, [*defined, *BUILT_IN]) or otherwise
+    raise ModelError(f"unknown name `{name}`", function.span, hint)
+
+
 def _user_function(lowering: Lowering, call: tree.Call, scope: Scope) -> Value:
     name = call.function.name
+    if name not in scope.names:
+        require_known(lowering, call.function)
     function = lowering.meaning(call.function, scope)
     if not isinstance(function, tree.Function):
         hint = f"index it with `{name}[...]`, or multiply with `*`"
@@ -81,7 +96,7 @@ def _comprehension(
     if not clauses:
         term = lowering.scalar(body, scope)
         return truth(term) if operator in ("any", "all") else term
-    axis, inner = lowering.clause(clauses[0], scope)
+    axis, inner = lower_clause(lowering, clauses[0], scope)
     term = _comprehension(lowering, call, body, clauses[1:], inner)
     if clauses[0].condition:
         term = ex.cond(lowering.scalar(clauses[0].condition, inner), term, REDUCTIONS[operator][1])

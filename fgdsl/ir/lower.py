@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from fgdsl.errors import ModelError, Span, suggest
 from fgdsl.ir import expr as ex
 from fgdsl.ir.calls import BUILT_IN, lower_call
+from fgdsl.ir.clauses import lower_clause
 from fgdsl.ir.expr import Expr
+from fgdsl.ir.functions import COMPARISONS
 from fgdsl.ir.model import Declaration
-from fgdsl.ir.values import Array, Family, Meaning, Scope, Shapes, Value, in_range, truth
+from fgdsl.ir.values import Array, Family, Meaning, Scope, Shapes, Value, in_range
 from fgdsl.syntax import tree
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "True": 1.0, "False": 0.0, "true": 1.0, "false": 0.0}
@@ -25,6 +27,8 @@ class Lowering:
         self.declarations: dict[str, Declaration] = {}
         self.globals: dict[str, Meaning] = {}
         self.shapes = Shapes()
+        self.stops: dict[Expr, Expr] = {}  # What each written index stays below.
+        self.declaring = ""
         self._lines = {name.name: name.span for name in reversed(all_names)}
         self._steps = itertools.count()
 
@@ -91,6 +95,10 @@ class Lowering:
             raise not_a_scalar(node.span)
         return value
 
+    def is_declared(self, name: str) -> bool:
+        """Anywhere in the model, earlier or later."""
+        return name in self._lines
+
     def meaning(self, node: tree.Name, scope: Scope) -> Meaning:
         name = node.name
         if (meaning := scope.names.get(name) or self.globals.get(name)) is not None:
@@ -101,6 +109,9 @@ class Lowering:
             return ex.Const(CONSTANTS[name], span=node.span)
         if name in self.declarations:
             raise ModelError(f"`{name}` is a factor, which has no value", node.span)
+        if name == self.declaring:
+            hint = "only an entry of a `var`, `data` or `observe` may read an earlier entry"
+            raise ModelError(f"`{name}` depends on itself", node.span, hint)
         if name in self._lines:
             raise ModelError(
                 f"`{name}` is used before it is declared",
@@ -112,22 +123,9 @@ class Lowering:
         raise ModelError(
             f"unknown name `{name}`",
             node.span,
-            suggest(name, [*scope.names, *self.globals, *BUILT_IN])
+            suggest(name, [*scope.names, *self.globals, *CONSTANTS])
             or f"declare it first, for example with `param {name} = 1`",
         )
-
-    def graph_named(self, node: tree.Node, scope: Scope) -> Declaration | None:
-        if isinstance(node, tree.Name) and node.name not in scope.names:
-            declaration = self.declarations.get(node.name)
-            if declaration and declaration.role == "graph":
-                return declaration
-        return None
-
-    def with_edge(self, scope: Scope, graph: str, nodes: Sequence[Expr], edge: Expr) -> Scope:
-        """Note that `nodes` are the ends of `edge`, so that `J[i, j]` needs no search."""
-        unordered = self.declarations[graph].unordered
-        orders = itertools.permutations(nodes) if unordered and len(nodes) < 5 else [tuple(nodes)]
-        return Scope(scope.names, {**scope.edges, **{(graph, order): edge for order in orders}})
 
     def _whole(self, meaning: Meaning, node: tree.Name) -> Value:
         if isinstance(meaning, tree.Function):
@@ -162,9 +160,10 @@ class Lowering:
             if second is None:
                 return ex.op("neg", first, span=span) if operator == "-" else first
             if operator == "and":
-                return ex.Cond(args=(first, truth(second), ex.ZERO), span=span)
+                return ex.Cond(args=(first, second, ex.ZERO), span=span)
             if operator == "or":
-                return ex.Cond(args=(first, ex.ONE, truth(second)), span=span)
+                is_test = isinstance(first, ex.Op) and first.operator in COMPARISONS
+                return ex.Cond(args=(first, ex.ONE if is_test else first, second), span=span)
             return ex.op(operator, first, second, span=span)
 
         return self.shapes.entrywise(combine, operands, span)
@@ -264,7 +263,7 @@ class Lowering:
         return Array((ex.as_expr(len(items)), *shapes[0]), at)
 
     def _list_comprehension(self, node: tree.Comprehension, scope: Scope) -> Array:
-        axis, inner = self.clause(node.clauses[0], scope)
+        axis, inner = lower_clause(self, node.clauses[0], scope)
         if len(node.clauses) > 1 or node.clauses[0].condition or not isinstance(axis, ex.Range):
             raise ModelError(
                 "a list takes one `for` over a range, with no `if`",
@@ -280,68 +279,6 @@ class Lowering:
 
         return Array((axis.size, *(item.shape if isinstance(item, Array) else ())), at)
 
-    def clause(self, node: tree.Clause, scope: Scope) -> tuple[ex.Axis, Scope]:
-        """The axis that a clause runs over, and the scope inside it."""
-        for name in node.names:
-            if name.name in self.globals or [n.name for n in node.names].count(name.name) > 1:
-                raise ModelError(
-                    f"`{name.name}` is already in use", name.span, "give the index another name"
-                )
-        indices = tuple(ex.Index(name.name, span=name.span) for name in node.names)
-        source, span = node.source, node.span
-        axis: ex.Axis
-        bound: Sequence[Meaning] = indices
-        if graph := self.graph_named(source, scope):
-            _expect_names(node, len(graph.node_sizes))
-            edge = ex.Index("edge")
-            ends = [ex.End(graph.name, k, args=(edge,), span=span) for k in range(len(indices))]
-            axis, bound = ex.Edges(graph.name, (edge,), span=span), ends
-            scope = self.with_edge(scope, graph.name, ends, edge)
-        elif isinstance(source, tree.Subscript) and (graph := self.graph_named(source.base, scope)):
-            _expect_names(node, len(graph.node_sizes) - 1)
-            fixed = [
-                k for k, p in enumerate(source.positions) if not isinstance(p, tree.Everything)
-            ]
-            if len(fixed) != 1 or len(source.positions) > len(graph.node_sizes):
-                usage = f"write `{graph.name}[a]` or `{graph.name}[:, i]`"
-                raise ModelError("neighbours are those of one node", source.span, usage)
-            position, edge = fixed[0], ex.Index("edge")
-            centre = self.scalar(source.positions[position], scope)
-            axis = ex.Neighbours(graph.name, (edge, *indices), position, args=(centre,), span=span)
-            nodes = (*indices[:position], centre, *indices[position:])
-            scope = self.with_edge(scope, graph.name, nodes, edge)
-        elif node.binding == "unpacked":
-            hint = "write `i < j in N` for all pairs, or declare a `graph`"
-            self.value(source, scope)
-            raise ModelError(f"`{source.span.text}` is not a graph", source.span, hint)
-        elif node.binding == "single":
-            axis = ex.Range(indices, args=self.bounds(source, scope), span=span)
-        else:
-            start, stop = self.bounds(source, scope)
-            if start != ex.ZERO or stop.indices:
-                raise ModelError("tuples need a fixed range that starts at 0", source.span)
-            axis = ex.Tuples(indices, node.binding == "distinct", args=(stop,), span=span)
-        if hidden := [n for n in axis.names if self.declarations[n].role == "var"]:
-            raise ModelError(f"a range cannot depend on the hidden `{hidden[0]}`", source.span)
-        names = {name.name: meaning for name, meaning in zip(node.names, bound, strict=True)}
-        return axis, Scope({**scope.names, **names}, scope.edges)
-
-    def bounds(self, node: tree.Node, scope: Scope) -> tuple[Expr, Expr]:
-        """The start and stop of `N`, `range(N)` or `range(a, b)`."""
-        is_range = isinstance(node, tree.Call) and node.function.name == "range"
-        parts = node.arguments if isinstance(node, tree.Call) and is_range else (node,)
-        if len(parts) not in (1, 2):
-            raise ModelError("`range` takes a stop, or a start and a stop", node.span)
-        *start, stop = (self.scalar(part, scope) for part in parts)
-        return start[0] if start else ex.ZERO, stop
-
 
 def not_a_scalar(span: Span) -> ModelError:
     return ModelError("this is an array, but one value is needed", span, "give it an index")
-
-
-def _expect_names(clause: tree.Clause, count: int) -> None:
-    if len(clause.names) != count or clause.binding in ("increasing", "distinct"):
-        names = "i" if count == 1 else f"({', '.join('ijklmnopqrstuvw'[:count])})"
-        hint = f"write `{names} in {clause.source.span.text}`"
-        raise ModelError(f"each item here has {count} node{'s' * (count > 1)}", clause.span, hint)

@@ -50,7 +50,7 @@ def explain_mistake(error: lark.UnexpectedInput, file: str, source: str) -> Mode
     start = (token.end_pos if at_end else token.start_pos) or 0
     span = Span(file, source, start, start + max(1, len(token)))
     first, unclosed = _open_statement(source[:start])
-    if unclosed is not None and (at_end or _starts_statement(span)):
+    if unclosed is not None and (at_end or _starts_statement(span, unclosed)):
         bracket = source[unclosed]
         return ModelError(
             f"this `{bracket}` is never closed",
@@ -61,10 +61,12 @@ def explain_mistake(error: lark.UnexpectedInput, file: str, source: str) -> Mode
         return ModelError(
             f"a statement cannot start with `{token}`",
             span,
-            suggest(token, STATEMENTS) or f"start it with one of: {', '.join(STATEMENTS)}",
+            ("a comment starts with `#`" if token in ("//", "/", "%") else None)
+            or suggest(token, STATEMENTS)
+            or f"start it with one of: {', '.join(STATEMENTS)}",
         )
     if at_end or token.type == "_NEWLINE":
-        return ModelError("the statement ends too early", span, _example(first))
+        return ModelError("the statement ends too early", span, _hint(error, source, first, None))
     return ModelError(f"unexpected `{token}`", span, _hint(error, source, first, unclosed))
 
 
@@ -92,8 +94,10 @@ def _example(keyword: str) -> str | None:
     return f"for example, `{STATEMENTS[keyword]}`" if keyword in STATEMENTS else None
 
 
-def _starts_statement(span: Span) -> bool:
-    line = span.source[span.start - span.column + 1 :]
+def _starts_statement(span: Span, unclosed: int) -> bool:
+    """Whether the mistake is on a later line than the open bracket, and that is a statement."""
+    line_start = span.start - span.column + 1
+    line = span.source[line_start:] if unclosed < line_start else ""
     return re.match(rf"\s*({'|'.join(STATEMENTS)})\s", line) is not None
 
 
