@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 
 from fgdsl.distributions import domain, log_density, log_of
-from fgdsl.errors import ContradictionError, FgdslError, ModelError, UnsupportedError
-from fgdsl.forms.merge import merge_scopes
-from fgdsl.forms.problem import Problem, Reductions, Tables
+from fgdsl.errors import FgdslError, UnsupportedError
+from fgdsl.forms.assembly import Assembly
+from fgdsl.forms.listing import beside_field
+from fgdsl.forms.merge import MAX_MERGED, hiding_a_nested_scope, merge_scopes
+from fgdsl.forms.problem import Problem, Reductions, Scopes
 from fgdsl.forms.reduction import CountedFactor, as_counter
-from fgdsl.forms.separable import AllTuples, NotSeparableError
-from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError, distinct_tables
-from fgdsl.forms.terms import canonical, summands
+from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError
+from fgdsl.forms.terms import canonical, summands, with_standard_indices
 from fgdsl.ir import expr as ex
-from fgdsl.ir.evaluate import all_tuples, evaluate
+from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
 
-# An all-tuples family is listed in full while that is cheap, and for longer if it is strong.
-ALWAYS_LISTED = 50_000
-LISTED_IF_STRONG = 3_000_000
-MAX_LISTED = 20_000_000
-_WEAK_REACTION = 0.05
-_MIN_FIELD_SIDE = 32
 _MAX_LOOP_FREE_TABLE = 1 << 14
 
 Plate = tuple[ex.Axis, ...]
@@ -41,26 +37,38 @@ def lower(store: Store, families: Iterable[Declaration] | None = None) -> Proble
     model = store.model
     if families is None:
         families = [*model.with_role("var", "factor"), *model.observations]
-    families, problem = list(families), Problem()
-    for declaration in families:
-        if declaration.role in ("var", "observe"):
-            _add_variable(store, declaration, problem)
-    tabulator = Tabulator(store, dict(problem.blocks))
-    for declaration in families:
-        try:
-            _Family(tabulator, problem, declaration).lower()
-        except FgdslError as error:
-            error.span = error.span or declaration.span
-            if isinstance(error, TooLargeError):
-                error.hint = (
-                    "BP takes a few discrete variables in a factor, or a sum of whole steps, a "
-                    "parity, an `any` or an `all` of many"
-                )
-            raise
+    families = list(families)
+    problem, split_up = _lower(store, families, set())
+    if as_tables := hiding_a_nested_scope(problem.groups, split_up):
+        problem, _ = _lower(store, families, as_tables)
     problem.groups, merged = merge_scopes(problem.groups)
     if merged:
         problem.notes.append(f"merged {merged:,} factors into others on the same variables")
     return problem
+
+
+def _lower(
+    store: Store, declarations: list[Declaration], as_tables: set[str]
+) -> tuple[Problem, list[Scopes]]:
+    """Also returns the scopes of the factors that became a counter and a table on its head."""
+    problem = Problem()
+    for declaration in declarations:
+        if declaration.role in ("var", "observe"):
+            _add_variable(store, declaration, problem)
+    tabulator = Tabulator(store, dict(problem.blocks))
+    families = [_Family(tabulator, problem, d, d.name in as_tables) for d in declarations]
+    sharing: dict[Hashable, list[_Family]] = {}
+    for family in families:
+        with family.blamed():
+            sharing.setdefault(family.counting_key(), []).append(family)
+    for members in sharing.values():
+        with members[0].blamed():
+            if len(members) > 1 and members[0].lower_with(members[1:]):
+                continue
+        for family in members:
+            with family.blamed():
+                family.lower()
+    return problem, [scopes for family in families for scopes in family.split_up]
 
 
 def _add_variable(store: Store, declaration: Declaration, problem: Problem) -> None:
@@ -93,9 +101,66 @@ def _add_variable(store: Store, declaration: Declaration, problem: Problem) -> N
 class _Family:
     """The lowering of one declaration's factors."""
 
-    def __init__(self, tabulator: Tabulator, problem: Problem, declaration: Declaration) -> None:
+    def __init__(
+        self, tabulator: Tabulator, problem: Problem, declaration: Declaration, as_tables: bool
+    ) -> None:
         self.tabulator, self.store = tabulator, tabulator.store
         self.problem, self.declaration, self.name = problem, declaration, declaration.name
+        self.assembly, self.as_tables = Assembly(problem, self.name), as_tables
+        self.split_up: list[Scopes] = []
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except FgdslError as error:
+            error.span = error.span or self.declaration.span
+            if isinstance(error, TooLargeError):
+                error.hint = (
+                    "BP takes a few discrete variables in a factor, or a sum of whole steps, a "
+                    "parity, an `any` or an `all` of many"
+                )
+            raise
+
+    @cached_property
+    def log_weight(self) -> tuple[Expr, Plate]:
+        """An axis that only repeats a reduction over the same variables is summed inside it."""
+        declaration, body, tabulator = self.declaration, self.declaration.body, self.tabulator
+        assert body is not None
+        if declaration.role == "factor":
+            expr = log_of(body, declaration.span)
+        else:
+            expr = log_density(body, declaration.entry)
+            if self.name not in tabulator.blocks and np.isnan(self.store.array(self.name)).any():
+                expr = ex.cond(ex.op("==", declaration.entry, declaration.entry), expr, 0)
+        gathers = tabulator.gathers(expr)
+        if not gathers:
+            return canonical(expr), declaration.plate
+        read = frozenset().union(*(e.indices for e in (*gathers, *tabulator.hidden_refs(expr))))
+        plate = tuple(axis for axis in declaration.plate if read.intersection(axis.binds))
+        for axis in declaration.plate:
+            if axis not in plate:
+                expr = ex.Reduce("sum", args=(axis, expr))
+        return with_standard_indices(expr, plate)
+
+    def counting_key(self) -> Hashable:
+        """Equal for families that count the same things, which apart would form loops."""
+        if self.declaration.role == "graph":
+            return self.name
+        expr, plate = self.log_weight
+        gathers = frozenset(self.tabulator.gathers(expr))
+        return (plate, gathers) if gathers else self.name
+
+    def lower_with(self, others: list[_Family]) -> bool:
+        """Lower the product with other families of the same plate, if it is small enough."""
+        expr, plate = self.log_weight
+        try:
+            self._term(sum((other.log_weight[0] for other in others), expr), plate)
+        except TooLargeError:
+            return False
+        for other in others:
+            self.problem.record(other.name, f"merged into `{self.name}`, which counts the same")
+        return True
 
     def lower(self) -> None:
         declaration, body = self.declaration, self.declaration.body
@@ -105,15 +170,9 @@ class _Family:
                 ex.Law("Bernoulli", args=(ex.op("!=", body, 0),)) if declaration.derived else body
             )
         elif declaration.role == "factor":
-            self._sum_of_terms(canonical(log_of(body, declaration.span)), declaration.plate)
+            self._sum_of_terms(*self.log_weight)
         else:
-            density = log_density(body, declaration.entry)
-            if (
-                self.name not in self.tabulator.blocks
-                and np.isnan(self.store.array(self.name)).any()
-            ):
-                density = ex.cond(ex.op("==", declaration.entry, declaration.entry), density, 0)
-            self._term(canonical(density), declaration.plate)
+            self._term(*self.log_weight)
 
     def _sum_of_terms(self, expr: Expr, plate: Plate) -> None:
         """Split a sum into separate factors if that adds no loop, or if nothing else fits."""
@@ -149,7 +208,8 @@ class _Family:
                 ex.substitute(expr, tests),
                 (ex.Tuples((i, j), True, args=plate[0].args[1:]),),
             )
-        self._rows(expr, self._beside_field(expr, plate) or self.store.rows(plate))
+        listed = beside_field(self.tabulator, self.problem, self.name, expr, plate)
+        self._rows(expr, listed or self.store.rows(plate))
 
     def _repeats_one_range(self, expr: Expr, plate: Plate) -> bool:
         """Whether `[i in N, j in N]` pairs one variable with itself."""
@@ -164,7 +224,9 @@ class _Family:
         graph, plate = self.store.graph(self.name), self.declaration.plate
         indices = self.declaration.entry.args
         absent = canonical(log_density(law, ex.ZERO))
-        listed = self._beside_field(absent, plate, balances_edges=True)
+        listed = beside_field(
+            self.tabulator, self.problem, self.name, absent, plate, balances_edges=True
+        )
         exact = canonical(log_density(law, ex.Multiplicity(self.name, args=indices)))
         self._rows(exact, listed or self.store.rows(plate))
         if listed is None:
@@ -188,49 +250,10 @@ class _Family:
         )
         self._rows(canonical(log_density(law, repeats)) - absent, frame)
 
-    def _beside_field(self, expr: Expr, plate: Plate, balances_edges: bool = False) -> Frame | None:
-        """Make a shared field if one serves, and return the rows that it leaves out."""
-        on_tuples = len(plate) == 1 and isinstance(plate[0], ex.Tuples)
-        on_sets = len(plate) > 1 and all(isinstance(a, ex.Range) and not a.indices for a in plate)
-        if not (on_tuples or on_sets) or not self.tabulator.is_hidden(expr):
-            return None
-        if on_sets and min(self.store.count((axis,)) for axis in plate) < _MIN_FIELD_SIDE:
-            return None
-        count = self.store.count(plate)
-        try:
-            if count <= ALWAYS_LISTED:
-                raise NotSeparableError("they are few")
-            separation = AllTuples(self.tabulator, expr, plate).separate(self.name, balances_edges)
-            is_weak = separation.reaction <= _WEAK_REACTION
-            if not is_weak and (count <= LISTED_IF_STRONG or separation.typical > 1):
-                raise NotSeparableError("they interact too strongly for a shared field")
-        except NotSeparableError as reason:
-            if count > MAX_LISTED:
-                raise UnsupportedError(
-                    f"this has {count:.3g} factors, too many to list, and {reason}",
-                    hint="declare it on the edges of a `graph`, or make it weak and separable",
-                ) from None
-            self.problem.record(self.name, f"all {count:,.0f} tuples are listed, since {reason}")
-            return None
-        field, hubs = separation.field, separation.hubs
-        self.problem.fields.append(field)
-        rank = max(len(side.basis) for side in field.sides)
-        self.problem.record(self.name, f"shared field of rank {rank} over {count:.3g} tuples")
-        if not is_weak:
-            self.problem.notes.append(
-                f"the shared field of `{self.name}` omits a second-order term of size up to "
-                f"{separation.reaction:.2g}, so uncertain marginals may be off"
-            )
-        if len(hubs):
-            self.problem.record(self.name, f"the pairs among {len(hubs)} hubs are listed")
-        indices = [index for axis in plate for index in axis.binds]
-        left = hubs[all_tuples(len(hubs), len(indices), getattr(plate[0], "ordered", False))]
-        return Frame(left.shape[1], dict(zip(indices, left, strict=True)))
-
     def _rows(self, expr: Expr, frame: Frame) -> None:
         """Nothing is added until all rows are lowered, so that a failure can try another route."""
         if not self.tabulator.is_hidden(expr):
-            self._add_constant(evaluate(self.store, expr, frame))
+            self.assembly.add_constant(evaluate(self.store, expr, frame))
             return
         parts: list[Piece | Reductions] = []
         if self.tabulator.gathers(expr):
@@ -239,7 +262,7 @@ class _Family:
         else:
             parts += self.tabulator.tabulate(expr, frame)
         for part in parts:
-            self._add(part)
+            self.assembly.add(part)
 
     def _with_reductions(self, expr: Expr, frame: Frame) -> Iterable[Piece | Reductions]:
         tabulator = self.tabulator
@@ -251,7 +274,10 @@ class _Family:
         }
         if not gathers or len(counters) < len(gathers):
             return tabulator.tabulate(expr, frame)
-        counted = CountedFactor(expr, counters, frame)
+        counted = CountedFactor(expr, counters, frame, self.split_up)
+        if self.as_tables:
+            with contextlib.suppress(TooLargeError):
+                return tabulator.tabulate(expr, frame, limit=MAX_MERGED)
         if counted.has_loop(tabulator):
             try:
                 return tabulator.tabulate(expr, frame, limit=_MAX_LOOP_FREE_TABLE)
@@ -260,64 +286,3 @@ class _Family:
                     f"`{self.name}` reads a variable by two routes, which BP treats as independent"
                 )
         return counted.lower(tabulator, self.problem, self.name)
-
-    def _add(self, part: Piece | Reductions) -> None:
-        if isinstance(part, Reductions):
-            self._check(part.log_weights)
-            if part.nodes.shape[1] <= 2:
-                self._add_tables(part.as_tables())
-                return
-            rule = f"modulo {part.counts}" if part.cyclic else f"up to {part.counts - 1}"
-            self.problem.record(self.name, f"reduction that counts {rule}")
-            self.problem.groups.append(part)
-        else:
-            self._check(part.values)
-            self._add_tables(Tables((self.name,), part.nodes, part.kind, part.values))
-
-    def _add_tables(self, tables: Tables) -> None:
-        arity = tables.nodes.shape[1]
-        if arity == 1:
-            self._add_unary(tables)
-            return
-        kind, weights = distinct_tables(tables.kind, tables.log_weights)
-        tables = dataclasses.replace(tables, kind=kind, log_weights=weights)
-        flat = weights.reshape(len(weights), -1)
-        if (is_constant := (flat == flat[:, :1]).all(axis=1)).any():
-            self._add_constant(flat[kind[is_constant[kind]], 0])
-            tables = tables.select(~is_constant[kind])
-        if len(tables.nodes):
-            self.problem.record(self.name, f"table of {' x '.join(map(str, tables.states))}")
-            self.problem.groups.append(tables)
-
-    def _add_unary(self, tables: Tables) -> None:
-        self.problem.record(self.name, "unary, folded into the prior")
-        for block in self.problem.blocks.values():
-            entries = tables.nodes[:, 0] - block.first
-            inside = (entries >= 0) & (entries < block.count)
-            if not inside.any():
-                continue
-            if len(tables.log_weights) == 1 and np.array_equal(entries, np.arange(block.count)):
-                block.log_prior = block.log_prior + tables.log_weights.T
-                continue
-            block.log_prior = np.array(
-                np.broadcast_to(block.log_prior, (block.states, block.count)), order="C"
-            )
-            entries, kind = entries[inside], tables.kind[inside]
-            for prior, weights in zip(block.log_prior, tables.log_weights.T, strict=True):
-                np.add.at(prior, entries, weights[kind])
-
-    def _add_constant(self, log_weights: np.ndarray) -> None:
-        self._check(log_weights)
-        if (log_weights == -np.inf).any():
-            raise ContradictionError(
-                f"the known values are impossible: `{self.name}` gives them weight 0",
-                hint="check the data and the clamps against this line",
-            )
-        self.problem.log_constant += float(log_weights.sum())
-
-    def _check(self, log_weights: np.ndarray) -> None:
-        if np.iscomplexobj(log_weights) or not (log_weights < np.inf).all():
-            raise ModelError(
-                f"`{self.name}` has a weight that is infinite or not a number",
-                hint="look for a division by zero, or the root or logarithm of a negative number",
-            )

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fgdsl.forms.classify import split
-from fgdsl.forms.problem import Reductions, Tables, flat_scopes
+from fgdsl.forms.problem import Reductions, Scopes, Tables, flat_scopes
 from fgdsl.forms.tabulate import distinct_tables
 from fgdsl.ir.evaluate import CHUNK
 
-_MAX_LISTED = 1 << 12  # A reduction joins a merge only if it fits a table of this size.
+MAX_MERGED = 1 << 12  # A reduction joins a merge only if it fits a table of this size.
 
 Group = Tables | Reductions
 
 
+def hiding_a_nested_scope(groups: list[Group], split_up: list[Scopes]) -> set[str]:
+    """The families whose factors would take part in a merge, had they been whole tables."""
+    split_up = [scopes for scopes in split_up if math.prod(scopes.states) <= MAX_MERGED]
+    host = _find_hosts([*split_up, *groups]) if split_up else None
+    if host is None:
+        return set()
+    involved = host != np.arange(len(host))
+    involved[host[involved]] = True
+    parts = np.split(involved, np.cumsum([len(scopes.nodes) for scopes in split_up]))
+    return {scopes.name for scopes, part in zip(split_up, parts, strict=False) if part.any()}
+
+
 def merge_scopes(groups: list[Group]) -> tuple[list[Group], int]:
     """The new groups, and how many factors were absorbed into others."""
-    small = [g for g in groups if isinstance(g, Tables) or math.prod(g.states) <= _MAX_LISTED]
+    small = [g for g in groups if isinstance(g, Tables) or math.prod(g.states) <= MAX_MERGED]
     host = _find_hosts(small) if small else None
     if host is None:
         return groups, 0
@@ -66,7 +79,7 @@ def _absorb(weights: np.ndarray, scopes: np.ndarray, at: np.ndarray, guests: Tab
         np.add.at(weights, at[rows], np.expand_dims(turned, absent)[guests.kind[rows]])
 
 
-def _find_hosts(groups: list[Group]) -> np.ndarray | None:
+def _find_hosts(groups: Sequence[Group | Scopes]) -> np.ndarray | None:
     """For each factor, the one that absorbs it (or itself). None if there is nothing to merge."""
     host = None
     ordered = _fingerprints(groups)
@@ -84,7 +97,7 @@ def _find_hosts(groups: list[Group]) -> np.ndarray | None:
     return host
 
 
-def _fingerprints(groups: list[Group]) -> np.ndarray:
+def _fingerprints(groups: Sequence[Group | Scopes]) -> np.ndarray:
     """A 64-bit hash of each scope, whatever its order."""
     parts = []
     for group in groups:

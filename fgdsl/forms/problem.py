@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -94,6 +95,15 @@ class Reductions:
 
 
 @dataclass(frozen=True)
+class Scopes:
+    """The variables of factors that were lowered in several parts."""
+
+    name: str
+    nodes: np.ndarray
+    states: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Side:
     """Consecutive nodes that a field acts on, each described by a column of `basis`."""
 
@@ -142,7 +152,7 @@ class Problem:
             self.choices[family].append(choice)
 
 
-def flat_scopes(groups: list[Tables | Reductions]) -> tuple[np.ndarray, np.ndarray]:
+def flat_scopes(groups: Sequence[Tables | Reductions | Scopes]) -> tuple[np.ndarray, np.ndarray]:
     """All factors in order: factor `f` has the nodes `members[starts[f] : starts[f + 1]]`."""
     arities = np.repeat([g.nodes.shape[1] for g in groups], [len(g.nodes) for g in groups])
     members = np.concatenate([group.nodes.ravel() for group in groups], dtype=np.int32)

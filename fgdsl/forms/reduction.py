@@ -14,7 +14,7 @@ from fractions import Fraction
 import numpy as np
 
 from fgdsl.forms.classify import split
-from fgdsl.forms.problem import Problem, Reductions
+from fgdsl.forms.problem import Problem, Reductions, Scopes
 from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError, distinct_tables
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import expand
@@ -136,8 +136,11 @@ def _common_unit(rises: np.ndarray) -> float | None:
 class CountedFactor:
     """A factor with each of its reductions replaced by a count."""
 
-    def __init__(self, expr: Expr, counters: dict[ex.Reduce, Counter], frame: Frame) -> None:
-        self.counters = list(counters.values())
+    def __init__(
+        self, expr: Expr, counters: dict[ex.Reduce, Counter], frame: Frame, split_up: list[Scopes]
+    ) -> None:
+        """Each factor that is lowered in several parts is added to `split_up`."""
+        self.counters, self.split_up = list(counters.values()), split_up
         self.counts = [ex.Index("count") for _ in counters]
         starts = [ex.Index("start") for _ in counters]
         decoded = (
@@ -147,7 +150,7 @@ class CountedFactor:
         self.frame = frame.extend({s: c.start for s, c in zip(starts, self.counters, strict=True)})
 
     def has_loop(self, tabulator: Tabulator) -> bool:
-        """Whether a variable enters some factor by two routes, which counters would tie in a loop."""
+        """Whether a variable enters some factor by two routes: a loop, if they are counters."""
         if len(self.counters) == 1 and not tabulator.is_hidden(self.expr):
             return False
         keys = [counter.owner.astype(np.int64) << 32 | counter.nodes for counter in self.counters]
@@ -181,6 +184,7 @@ class CountedFactor:
     ) -> Iterator[Piece | Reductions]:
         kind, values = distinct_tables(piece.kind, piece.values)
         blocks, nodes, size = piece.blocks, piece.nodes, len(piece.kind)
+        whole, states = [nodes], [block.states for block in blocks]
         for counter, members in zip(self.counters, slots, strict=True):
             values, cyclic = _shrink(values, axis=1 + len(blocks))
             counts = values.shape[1 + len(blocks)]
@@ -207,6 +211,10 @@ class CountedFactor:
                 (name,), scope, np.zeros(size, np.int16), neutral, *counting, has_head=True
             )
             blocks, nodes = (*blocks, head), np.c_[nodes, heads]
+            whole.append(scope[:, :-1])
+            states += [steps.shape[1]] * members.shape[1]
+        if len(whole) > 1:
+            self.split_up.append(Scopes(name, np.hstack(whole), tuple(states)))
         yield Piece(piece.rows, blocks, nodes, kind, values)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator
 
 from fgdsl.ir import expr as ex
@@ -26,6 +27,14 @@ def canonical(expr: Expr) -> Expr:
         return done[node]
 
     return visit(expr)[0]
+
+
+def with_standard_indices(expr: Expr, plate: tuple[ex.Axis, ...]) -> Term:
+    """Name a plate's indices by position, so that terms of different families can be compared."""
+    indices = [index for axis in plate for index in axis.binds]
+    new = {index: ex.Index(f"plate{k}", -1) for k, index in enumerate(indices)}
+    axes = (dataclasses.replace(axis, binds=tuple(new[i] for i in axis.binds)) for axis in plate)
+    return canonical(ex.substitute(expr, new)), tuple(axes)
 
 
 def summands(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Iterator[Term]:
