@@ -2,6 +2,7 @@
 
 from fgdsl.api import Draw, Model, Program, compile, load, models, parse
 from fgdsl.errors import ContradictionError, DataError, FgdslError, ModelError, UnsupportedError
+from fgdsl.linearization import Linearization, linearize
 from fgdsl.report.explanation import Explanation
 from fgdsl.report.result import Result
 
@@ -11,12 +12,14 @@ __all__ = [
     "Draw",
     "Explanation",
     "FgdslError",
+    "Linearization",
     "Model",
     "ModelError",
     "Program",
     "Result",
     "UnsupportedError",
     "compile",
+    "linearize",
     "load",
     "models",
     "parse",
