@@ -31,3 +31,9 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """For functions that only compiled code calls: inlined, with no Python wrapper."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+
+
+def summing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A subroutine of plain sums, which may be added in any order so that they vectorise."""
+    options = OPTIONS | {"fastmath": {"contract", "reassoc"}}
+    return numba.njit(no_cpython_wrapper=True, **options)(function)

@@ -26,10 +26,10 @@ def compiled(source: str, function: str, example: tuple[Any, ...]) -> Callable[.
     """One function of a generated module, ready for arguments like `example`."""
     with _IMPORTING:
         module = _module(source)
-    dispatcher = getattr(module, function)
-    if not dispatcher.signatures:
+    dispatcher, signature = getattr(module, function), tuple(map(numba.typeof, example))
+    if signature not in dispatcher.signatures:
         with filelock.FileLock(f"{module.__file__}.lock"):
-            dispatcher.compile(tuple(map(numba.typeof, example)))
+            dispatcher.compile(signature)
     return dispatcher
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fgdsl.errors import FgdslError, suggest
 
-METHODS = ("auto", "bp")
+METHODS = ("auto", "bp", "rbp", "amp", "vamp", "swamp", "quadrature")
 INITS = ("auto", "prior", "planted")
 PRECISIONS = (32, 64)
 

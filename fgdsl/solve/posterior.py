@@ -13,13 +13,18 @@ from fgdsl.errors import UnsupportedError
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.store import Store
+from fgdsl.solve import grid, linear, quadrature
 from fgdsl.solve.bp import BeliefPropagation
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import Route
 from fgdsl.solve.solution import Observer, Solution, Stopwatch
 
 # Each returns None for a model that is not of its form, or for a method that it does not offer.
-RECOGNISERS: tuple[Callable[[Store, Options], Route | None], ...] = ()
+# The linear form comes last, since it refuses a continuous model that it cannot take.
+RECOGNISERS: tuple[Callable[[Store, Options], Route | None], ...] = (
+    quadrature.recognise,linear.recognise,
+    grid.recognise,
+)
 
 
 def choose_route(instance: Instance, options: Options) -> Route:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from fgdsl.codegen.equation import Equation
 from fgdsl.data.instance import Instance
+from fgdsl.errors import DataError
 from fgdsl.solve.options import Options
 from fgdsl.solve.solution import Observer, Solution, Stopwatch
 
@@ -31,3 +35,13 @@ class Route(Protocol):
         """Beliefs cover each `var`, and each `observe` that has gaps."""
 
     def describe(self, options: Options) -> Description: ...
+
+
+def starting_values(instance: Instance, options: Options) -> Mapping[str, np.ndarray]:
+    """The one way by which a route may see the truth."""
+    if options.init != "planted":
+        return instance.start
+    if not instance.truth:
+        hint = "give it with `--truth`, or use a model with an observation for the teacher to draw"
+        raise DataError("`--init planted` starts from the truth, and there is none", hint=hint)
+    return instance.truth | instance.start

@@ -1,0 +1,76 @@
+"""Message passing for factors on weighted sums: relaxed BP, G-AMP, swept AMP and VAMP."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fgdsl.distributions import domain
+from fgdsl.errors import UnsupportedError
+from fgdsl.ir import expr as ex
+from fgdsl.ir.store import Store
+from fgdsl.solve.options import Options
+from fgdsl.solve.route import Route
+
+if TYPE_CHECKING:
+    from fgdsl.forms.linear import LinearForm
+
+METHODS = ("rbp", "amp", "vamp", "swamp")
+# Exact BP on a sum of discrete variables is tried first, up to this arity or this much work.
+_MAX_ARITY, _MAX_COUNTING = 64, 1e8
+
+
+def recognise(store: Store, options: Options) -> Route | None:
+    """A model that only this form could serve is refused here, at the factor that does not fit."""
+    if options.method not in ("auto", *METHODS):
+        return None
+    bp_may_serve = options.method == "auto" and _is_discrete(store)
+    if bp_may_serve and not _has_plain_sum(store):
+        return None
+    from fgdsl.forms.linear import LinearForm
+    from fgdsl.forms.weight import sole_entry
+    from fgdsl.solve.linear.route import LinearRoute
+
+    try:
+        form = LinearForm(store)
+    except UnsupportedError:
+        if bp_may_serve:
+            return None
+        raise
+    families = [family for channel in form.channels for family in channel.families]
+    families += [term.family for term in form.quadratics]
+    if all(sole_entry(form.store, family) for family in families):
+        return None
+    if bp_may_serve and form.quadratics:
+        return None
+    return LinearRoute(form, yields_to_bp=bp_may_serve and _is_countable(form))
+
+
+def _is_discrete(store: Store) -> bool:
+    return all(
+        domain(store, variable) is not None
+        or (variable.name in store and not np.isnan(store.array(variable.name)).any())
+        for variable in store.model.with_role("var")
+    )
+
+
+def _has_plain_sum(store: Store) -> bool:
+    """Whether some family adds up hidden variables, and none takes a remainder of them."""
+    bodies = ex.Expr(args=tuple(d.body for d in store.model.declarations.values() if d.body))
+
+    def has(operator: str) -> bool:
+        found = ex.find(bodies, lambda e: getattr(e, "operator", None) == operator)
+        return any(not node.names.isdisjoint(store.model.hidden) for node in found)
+
+    return has("sum") and not has("%")
+
+
+def _is_countable(form: LinearForm) -> bool:
+    """Whether exact BP would be cheap, should the sums turn out to be of whole steps."""
+    for channel in form.channels:
+        terms, reads = form.terms_per_sum(channel), channel.sum.names
+        has_weights = any(form.store.model[name].role == "data" for name in reads)
+        if has_weights and terms > _MAX_ARITY and channel.frame.size * terms**2 > _MAX_COUNTING:
+            return False
+    return True

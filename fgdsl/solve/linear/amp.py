@@ -1,0 +1,149 @@
+"""G-AMP on a dense matrix, with its column means removed where they matter.
+
+With F = F0 + 1 w', the sum s = w'x is one more variable. It enters every row, and a row of its own
+ties it to x. Both of its updates are Gaussian.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fgdsl.codegen.linear.layout import (
+    FIELD,
+    FLOOR,
+    LEVER,
+    PRODUCT,
+    PROFILE,
+    SPREAD,
+    SQUARES,
+    VALUE,
+    WIDTH,
+)
+from fgdsl.codegen.loader import compiled
+from fgdsl.ir.products import multiply
+from fgdsl.solve.linear.problem import Problem, squares_times
+from fgdsl.solve.linear.solver import Solver, Start, amp_log_z
+from fgdsl.solve.linear.survey import Survey
+from fgdsl.solve.options import Options
+
+_NARROW_GAIN = 3e-4  # How far the residual may fall on 16 bits before an exact pass is due.
+
+
+def source(problem: Problem, survey: Survey) -> str:
+    flags = f"BY_ROWS, PER_ENTRY = {survey.lines.by_rows}, {survey.needs_entries}"
+    return problem.source("passes", flags)
+
+
+class Amp(Solver):
+    def __init__(self, problem: Problem, survey: Survey, start: Start, options: Options) -> None:
+        super().__init__(problem)
+        self._survey, self._tolerance = survey, options.tolerance
+        self._sums, self._variables = sums, variables = [np.zeros((9, n)) for n in problem.shape]
+        self.mean, self.variance, self.B, self.A = variables[VALUE : WIDTH + 1]
+        self.mean[:], self.variance[:] = start.mean, start.variance
+        sums[PROFILE], sums[LEVER] = survey.row_profile, survey.removes_mean
+        variables[PROFILE], variables[LEVER] = survey.column_profile, survey.means
+        widths = survey.row_profile * (survey.column_profile @ problem.prior_moments[1])
+        sums[FLOOR] = problem.floors(widths)
+        self._squared_means = survey.means**2
+        self._s = self._s_variance = self._A_s = self._B_s = 0.0
+        self._omega_s = self._V_s = self._g_s = 0.0
+        sides = (problem.channels.arrays, sums), (problem.priors.arrays, variables)
+        along, self._crossing = sides[:: 1 if survey.lines.by_rows else -1]
+        text = source(problem, survey)
+        with problem.clock.stage("compile"):
+            self._pass = _Pass(text, survey, along, self._crossing[1], options.precision)
+            self._across = compiled(text, "across", (*self._crossing, (0.0,) * 4))
+        self._last_exact = 1.0
+        if not survey.lines.by_rows:  # Later, each pass leaves these for the next step.
+            sums[PRODUCT] = multiply(survey.lines.array.T, self.mean)
+            if survey.needs_entries:
+                sums[SQUARES] = squares_times(survey.lines.array.T, self.variance)
+
+    def step(self, damping: float, residual: float) -> None:
+        if not self.is_provisional:
+            self._last_exact = min(residual, 1.0)
+        is_due = residual < max(self._tolerance, _NARROW_GAIN * self._last_exact)
+        self.is_provisional = self._survey.narrow is not None and not is_due
+        by_rows = self._survey.lines.by_rows
+        for terms, is_pass in (
+            (self._terms_of_sums, by_rows),
+            (self._terms_of_variables, not by_rows),
+        ):
+            if is_pass:
+                self._pass.run(terms(damping), self.is_provisional)
+            else:
+                self._across(*self._crossing, terms(damping))
+
+    def _terms_of_sums(self, damping: float) -> tuple[float, ...]:
+        survey, shift = self._survey, 0.0
+        if survey.removes_mean:
+            total, self._V_s = survey.means @ self.mean, self._squared_means @ self.variance
+            omega, gain = total - self._V_s * self._g_s, 1 / (1 + self._A_s * self._V_s)
+            self._s, self._s_variance = gain * (omega + self._V_s * self._B_s), gain * self._V_s
+            self._omega_s, shift = omega, self._s - total
+        return damping, survey.column_profile @ self.variance, shift, self._s_variance
+
+    def _terms_of_variables(self, damping: float) -> tuple[float, ...]:
+        survey, h, shift, h_s = self._survey, self._sums[SPREAD], 0.0, 0.0
+        if survey.removes_mean:
+            total, self._A_s = self._sums[VALUE].sum(), max(h.sum(), 0.0)
+            self._B_s, gain = total + self._A_s * self._s, 1 / (1 + self._A_s * self._V_s)
+            self._g_s, h_s = gain * (self._B_s - self._A_s * self._omega_s), gain * self._A_s
+            shift = self._g_s - total
+        return damping, survey.row_profile @ h, shift, h_s
+
+    def log_z(self) -> float:
+        sums, share = self._sums, 0.0
+        if self._survey.removes_mean:
+            spread = 1 + self._A_s * self._V_s
+            share = 0.5 * (1 - 1 / spread - math.log(spread))
+        means = sums[FIELD] + sums[WIDTH] * sums[VALUE]
+        return amp_log_z(self, means, sums[SQUARES], sums[VALUE]) + share
+
+
+class _Pass:
+    """One pass over the matrix, or over its narrow copy.
+
+    A narrow pass multiplies only the changes since the last exact one, so its rounding shrinks
+    with them, and the fixed point is that of the exact matrix.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        survey: Survey,
+        along: tuple[tuple[np.ndarray, ...], np.ndarray],
+        crossing: np.ndarray,
+        precision: int,
+    ) -> None:
+        self._lines, self._along, self._crossing = survey.lines, along, crossing
+        exact, threads = survey.lines.array, len(survey.lines.shares)
+        count, size = exact.shape
+        self._anchor, self._carried = np.zeros((2, 2, size))
+        self._forms = []
+        wide = exact.dtype if precision == 32 else np.float64
+        for array, units, real in ((exact, 1, wide), (survey.narrow, survey.units, np.float32)):
+            if array is not None:
+                known, vectors = np.zeros((3, count)), np.zeros((2, size), real)
+                known[0], outs = units, np.zeros((threads, 2, size), real)
+                self._forms.append((array, known, vectors, outs))
+                example = array, (0, 0), known, vectors, outs[0], *along, (0.0,) * 4
+                self._kernel = compiled(source, "along", example)
+
+    def run(self, terms: tuple[float, ...], narrow: bool) -> None:
+        array, known, vectors, outs = self._forms[narrow]
+        values, sums = self._crossing[VALUE : SPREAD + 1], self._crossing[PRODUCT : SQUARES + 1]
+        shares, along = self._lines.shares, self._along
+        vectors[:] = values - self._anchor if narrow else values
+        self._lines.on_each_share(
+            lambda t: self._kernel(array, shares[t], known, vectors, outs[t], *along, terms)
+        )
+        sums[:] = outs[0] + self._carried if narrow else outs[0]
+        for t in range(1, len(shares)):
+            sums += outs[t]
+        if not narrow and len(self._forms) > 1:
+            self._anchor[0], self._carried[0] = values[0], sums[0]
+            self._forms[1][1][1:] = along[1][[PRODUCT, VALUE]]

@@ -1,0 +1,98 @@
+"""Try each planned method in turn until one converges, and report the best."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fgdsl.data.instance import Instance
+from fgdsl.solve.linear.beliefs import predictions, variable_beliefs
+from fgdsl.solve.linear.choice import Attempt
+from fgdsl.solve.linear.convergence import Gauge, Watch
+from fgdsl.solve.linear.problem import Problem
+from fgdsl.solve.linear.solver import Solver
+from fgdsl.solve.linear.start import choose_start
+from fgdsl.solve.options import Options
+from fgdsl.solve.solution import Observer, Rotation, Solution
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    attempt: Attempt
+    solver: Solver
+    residual: float
+    verdict: str
+
+
+class Run:
+    """All attempts share the budget of `max_iter` steps."""
+
+    def __init__(
+        self, problem: Problem, instance: Instance, options: Options, observer: Observer
+    ) -> None:
+        self.problem, self.instance, self.options = problem, instance, options
+        self._observer, self._iterations = observer, 0
+        self._start = choose_start(problem, instance, options)
+
+    def solve(self, attempts: Sequence[Attempt]) -> Solution:
+        outcomes: list[_Outcome] = []
+        for attempt in attempts:
+            solver = attempt.begin(self._start)
+            with self.problem.clock.stage("iterate"):
+                outcomes.append(self._iterate(attempt, solver, is_last=attempt is attempts[-1]))
+            if outcomes[-1].verdict == "converged" or self._iterations == self.options.max_iter:
+                break
+        with self.problem.clock.stage("score"):
+            return self._report(outcomes)
+
+    def _iterate(self, attempt: Attempt, solver: Solver, is_last: bool) -> _Outcome:
+        options, problem, residual = self.options, self.problem, 1.0
+        gauge = Gauge(list(problem.unknowns.spans.values()), solver.mean, solver.variance)
+        adapts, tolerance = options.damping is None, options.tolerance
+        watch = Watch(
+            float(attempt.damping if options.damping is None else options.damping), adapts
+        )
+        first = self._iterations + 1
+        for self._iterations in range(first, options.max_iter + 1):
+            damping = watch.damping
+            solver.step(damping, residual)
+            moved, alignment = gauge.measure(solver.mean, solver.variance)
+            residual = 0.0 if solver.is_exact else moved / (1 - damping)
+            figures = {"iteration": self._iterations, "residual": residual, "damping": damping}
+            if residual < math.inf:
+                self._observer(figures, lambda: variable_beliefs(solver))
+            is_settled = self._iterations > first and not solver.is_provisional
+            if solver.is_exact or (residual < tolerance and is_settled):
+                return _Outcome(attempt, solver, residual, "converged")
+            verdict = watch.verdict(residual, alignment)
+            if verdict and (residual == math.inf or (tolerance > 0 and not is_last)):
+                return _Outcome(attempt, solver, residual, verdict)
+        # A run of a fixed length still says whether it ended at a fixed point.
+        is_fixed = tolerance == 0 and residual < dataclasses.replace(options, tol=None).tolerance
+        return _Outcome(attempt, solver, residual, "converged" if is_fixed else "ran out of steps")
+
+    def _report(self, outcomes: Sequence[_Outcome]) -> Solution:
+        problem = self.problem
+        best = min(outcomes, key=lambda each: (each.verdict != "converged", each.residual))
+        solver, converged = best.solver, best.verdict == "converged"
+        others = (f"; {o.attempt.method} {o.verdict}" for o in outcomes if o is not best)
+        reason = best.attempt.reason + "".join(dict.fromkeys(others))
+        solution = Solution(
+            best.attempt.method, converged, self._iterations, {}, None, solver.is_exact, reason
+        )
+        if best.residual == math.inf:
+            solver = Solver(problem)
+            solver.A = solver.B = np.zeros(problem.shape[1])
+            solution.notes["log_z"] = "the messages diverged, so the beliefs are just the priors"
+        elif math.isfinite(log_z := solver.log_z() + problem.log_constant):
+            solution.log_z = float(log_z)
+        else:
+            solution.notes["log_z"] = "it grows without bound as the variances vanish"
+        solution.beliefs = variable_beliefs(solver) | predictions(solver, solution.notes)
+        if self.instance.truth and not problem.is_gaussian and problem.is_even:
+            solution.symmetries = [Rotation.sign(problem.unknowns.spans)]
+        return solution

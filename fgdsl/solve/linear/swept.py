@@ -1,0 +1,42 @@
+"""Swept AMP: the fixed points of G-AMP, reached one variable at a time in a random order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fgdsl.codegen.loader import compiled
+from fgdsl.forms.linear_matrix import as_sparse
+from fgdsl.solve.linear.problem import Problem
+from fgdsl.solve.linear.sites import module
+from fgdsl.solve.linear.solver import Solver, Start, amp_log_z
+
+
+def source(problem: Problem) -> str:
+    return module("swept", problem.priors.definitions("denoise", "tilt"))
+
+
+class SweptAmp(Solver):
+    def __init__(self, problem: Problem, start: Start, seed: int) -> None:
+        super().__init__(problem)
+        self._matrix = matrix = as_sparse(problem.matrix.T).T
+        self._squares = matrix.power(2)
+        self._columns = matrix.indptr, matrix.indices, matrix.data
+        self._floors = problem.floors(self._squares @ problem.prior_moments[1])
+        self._variables, self._g = np.zeros((4, problem.shape[1])), np.zeros(problem.shape[0])
+        self.mean, self.variance, self.B, self.A = self._variables
+        self.mean[:], self.variance[:] = start.mean, start.variance
+        self._rng = np.random.default_rng([seed, 2])
+
+    def step(self, damping: float, residual: float) -> None:
+        problem, V = self.problem, np.maximum(self._squares @ self.variance, self._floors)
+        _, g, h, _, _ = problem.channels.around(self._matrix @ self.mean - V * self._g, V)
+        sums = np.column_stack([g, h, self._g, np.zeros((len(g), 2))])
+        order = self._rng.permutation(len(self.mean))
+        arguments = self._columns, order, problem.priors.arrays, self._variables, sums, damping
+        with problem.clock.stage("compile"):
+            sweep = compiled(source(problem), "sweep", arguments)
+        sweep(*arguments)
+        self._g = sums[:, 2]
+
+    def log_z(self) -> float:
+        return amp_log_z(self, self._matrix @ self.mean, self._squares @ self.variance, self._g)
