@@ -103,7 +103,7 @@ def _peak(c: Any, origin: float, A: float, B: float) -> tuple[float, float, floa
 def line(c: Any, origin: float, A: float, B: float) -> Moments:
     variance, d, u = _peak(c, origin, A, B)
     log_z = _exponent(c, A, B, d, u)[0] + 0.5 * log(_TWO_PI * variance)
-    mean = choose(A > c[3], origin + u, c[1] + d)
+    mean = choose(c[3] < A, origin + u, c[1] + d)
     moments = log_z, c[2] - c[3] * d, A * variance * c[3], mean, variance
     return _if_finite(A + c[3] > 0, c, moments)
 
@@ -166,7 +166,7 @@ def _cut(
     narrowing = narrowing / kept + shift * variance * shift
     inside, spread = rise > 0, second - first * first
     log_mass = log(choose(inside, kept / unit, mass))
-    peak = choose(A > c[3], origin + u, c[1] + d)
+    peak = choose(c[3] < A, origin + u, c[1] + d)
     moments = (
         choose(inside, _exponent(c, A, B, d, u)[0], top) + log_mass,
         choose(

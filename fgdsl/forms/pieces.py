@@ -66,6 +66,15 @@ def pieces_of(store: Store, weight: Weight) -> Pieces:
     return pieces
 
 
+def settled_cases(store: Store, expr: Expr, frame: Frame) -> Iterator[tuple[Expr, Frame]]:
+    """Split the rows by the known conditions around X, and run the checks that enclose it."""
+    for case, rows in Tabulator(store, {}).cases(expr, frame, frozenset((X,))):
+        while guard := next(ex.find(case, lambda e: isinstance(e, ex.Checked) and varies(e)), None):
+            evaluate(store, guard.with_args((ex.ZERO, *guard.args[1:])), rows)
+            case = ex.substitute(case, {guard: guard.args[0]})
+        yield case, rows
+
+
 def cut_into_cells(store: Store, expr: Expr, frame: Frame) -> tuple[Frame, np.ndarray]:
     """A row, with LO, HI and a PROBE, for each stretch between cuts; and the row it came from."""
     ends = [np.full(frame.size, end) for end in (-np.inf, np.inf)]
@@ -126,12 +135,7 @@ class _Cutter:
 
     def _cases(self, bundle: Expr, frame: Frame) -> Iterator[tuple[Expr, Frame]]:
         """Settle the known conditions, and drop rows whose log-weight, the first part, is -inf."""
-        for case, rows in Tabulator(self.store, {}).cases(bundle, frame, frozenset((X,))):
-            while guard := next(
-                ex.find(case, lambda e: isinstance(e, ex.Checked) and varies(e)), None
-            ):
-                self._value(guard.with_args((ex.ZERO, *guard.args[1:])), rows)
-                case = ex.substitute(case, {guard: guard.args[0]})
+        for case, rows in settled_cases(self.store, bundle, frame):
             for part, _ in summands(case.args[0], varies):
                 if not varies(part):
                     rows = rows.select(np.flatnonzero(self._value(part, rows) > -np.inf))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from fgdsl.forms.kinks import X
 from fgdsl.forms.curves import Curve
+from fgdsl.forms.kinks import X
 from fgdsl.forms.pieces import Kind, Pieces
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.frame import Frame

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from fgdsl.codegen import local as writer
 from fgdsl.codegen.equation import Equation
+from fgdsl.codegen.local_equations import equations
 from fgdsl.forms import shape
 from fgdsl.forms.pieces import pieces_of
 from fgdsl.forms.weight import Weight, channel_weight, prior_weight, unary_families
@@ -19,8 +20,9 @@ from fgdsl.ir.expr import Expr, Index
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
+from fgdsl.solve.predictive import predictive
 
-__all__ = ["Local", "channel_of", "prior_of", "unary_families"]
+__all__ = ["Local", "channel_of", "predictive", "prior_of", "unary_families"]
 
 
 def prior_of(store: Store, name: str) -> Local:
@@ -92,7 +94,7 @@ class Local:
         return weights / weights.sum(axis=0)
 
     def equations(self) -> list[Equation]:
-        return []
+        return equations(self._pieces)
 
     def _columns(self, first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """A weight that all rows share takes any number of arguments."""

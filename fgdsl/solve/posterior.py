@@ -22,8 +22,9 @@ from fgdsl.solve.solution import Observer, Solution, Stopwatch
 # Each returns None for a model that is not of its form, or for a method that it does not offer.
 # The linear form comes last, since it refuses a continuous model that it cannot take.
 RECOGNISERS: tuple[Callable[[Store, Options], Route | None], ...] = (
-    quadrature.recognise,linear.recognise,
+    quadrature.recognise,
     grid.recognise,
+    linear.recognise,
 )
 
 
