@@ -51,21 +51,21 @@ class Local:
 
     def __init__(self, store: Store, weight: Weight, size: int) -> None:
         self.size, self.values = size, weight.values
-        self._store, self._weight, self._pieces = store, weight, pieces_of(store, weight)
-        tables = (table.reshape(len(table), -1) for table in self._pieces.values())
+        self._store, self._weight, self.pieces = store, weight, pieces_of(store, weight)
+        tables = (table.reshape(len(table), -1) for table in self.pieces.values())
         self.coefficients = np.ascontiguousarray(
-            np.hstack([shape.home_and_reach(self._pieces), *tables])
+            np.hstack([shape.home_and_reach(self.pieces), *tables])
         )
         self._kernels: dict[str, Callable[..., Any]] = {}
 
     @cached_property
     def is_even(self) -> bool:
-        return shape.is_even(self._store, self._pieces)
+        return shape.is_even(self._store, self.pieces)
 
     @cached_property
     def is_gaussian(self) -> bool:
         """Whether each row is one exp(quadratic) on the whole line, or one atom."""
-        return shape.is_gaussian(self._pieces)
+        return shape.is_gaussian(self.pieces)
 
     @property
     def source(self) -> str:
@@ -73,7 +73,7 @@ class Local:
 
     def module(self, name: str) -> str:
         """Imports, then `name(c, centre, variance)` and `name_natural(c, A, B)`."""
-        shapes = {kind: table.shape[1:] for kind, table in self._pieces.items()}
+        shapes = {kind: table.shape[1:] for kind, table in self.pieces.items()}
         return f"{writer.imports()}\n{writer.definitions(name, shapes)}"
 
     def around(self, centre: ArrayLike, variance: ArrayLike) -> tuple[np.ndarray, ...]:
@@ -89,12 +89,12 @@ class Local:
         assert self.values is not None
         A, B = self._columns(A, B)
         x = self.values[:, None]
-        weights = self._pieces["atom"][:, :, 0].T + x * (B - 0.5 * A * x)
+        weights = self.pieces["atom"][:, :, 0].T + x * (B - 0.5 * A * x)
         weights = np.exp(weights - weights.max(axis=0))
         return weights / weights.sum(axis=0)
 
     def equations(self) -> list[Equation]:
-        return equations(self._pieces)
+        return equations(self.pieces)
 
     def _columns(self, first: ArrayLike, second: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """A weight that all rows share takes any number of arguments."""
