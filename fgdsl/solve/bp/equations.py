@@ -62,12 +62,12 @@ def field_update(field: Field) -> list[Equation]:
     power = field.core.ndim - 1
     scale = f" / {math.factorial(power)}" * (power > 1 and len(field.sides) == 1)
     own = "" if len(field.sides) > 1 else " - φ[i] ⊗ belief[i]"
-    own_latex = own and r" - \phi_i \otimes b_i"
+    sums = (", S" + (own and r" - \phi_i \otimes b_i")) * power
     equations = [
         Equation("S = Σ_j φ[j] ⊗ belief[j], over each side", r"S = \sum_j \phi_j \otimes b_j"),
         Equation(
             f"{_MESSAGE.text}exp(K[φ[i] ⊗ x{f', S{own}' * power}]{scale})",
-            rf"{_MESSAGE.latex}\exp\big(K[\phi_i \otimes e_x{f', S{own_latex}' * power}]{scale}\big)",
+            rf"{_MESSAGE.latex}\exp\big(K[\phi_i \otimes e_x{sums}]{scale}\big)",
         ),
     ]
     return equations + [_array("K", "K", field.core)] * (field.core.size <= _SHOWN_ENTRIES)

@@ -21,7 +21,7 @@ from fgdsl.solve.solution import Belief
 def predict_missing(
     store: Store, problem: Problem, beliefs: Mapping[str, Belief], declaration: Declaration
 ) -> Belief:
-    """The variables of one entry count as independent, as they do for BP when no factor joins them."""
+    """The variables of one entry count as independent, as in BP when no factor joins them."""
     assert declaration.body is not None
     mean = store.array(declaration.name).ravel().copy()
     variance = mean * 0

@@ -22,7 +22,7 @@ from fgdsl.solve.bp.convergence import START_NOISE, AutomaticDamping, StoppingRu
 from fgdsl.solve.bp.engine import Engine
 from fgdsl.solve.bp.plan import Plan
 from fgdsl.solve.bp.support import propagate_support
-from fgdsl.solve.bp.symmetry import find_symmetries
+from fgdsl.solve.bp.symmetry import break_ties, find_symmetries
 from fgdsl.solve.bp.tiles import Layout
 from fgdsl.solve.options import Options
 from fgdsl.solve.scores import slots
@@ -54,7 +54,7 @@ def propagate(
         engine, solution = run.best_of_starts(pool)
     with clock.stage("score"):
         if solution.exact and options.method == "auto":
-            run.break_ties(engine, solution)
+            break_ties(engine, solution, options.seed)
         if instance.truth:
             solution.symmetries = find_symmetries(engine, sorted(instance.store.model.hidden))
     return solution
@@ -116,9 +116,9 @@ class _Run:
         if not engine.ratios:
             return False
         faint = math.log(engine.ratios.trusted)
-        return any(
-            ((b.log_weights < faint) & (b.log_weights > -np.inf)).any() for b in self.layout.batches
-        )
+        weights = [batch.log_weights for batch in self.layout.batches]
+        weights += [prior - prior.max(axis=0) for prior in self.priors.values()]
+        return any(((logs < faint) & (logs > -np.inf)).any() for logs in weights)
 
     def _attempt(
         self, ring: Arithmetic, number: int, pool: ThreadPoolExecutor
@@ -220,32 +220,6 @@ class _Run:
             log_z += float(tops.sum() + np.log(totals).sum())
             beliefs[name] = Belief.discrete(block.values, weights)
         return beliefs, log_z
-
-    def break_ties(self, engine: Engine, solution: Solution) -> None:
-        """On a symmetric tree, exact marginals are flat. Estimate one copy, not a mix of copies."""
-        tied = {}
-        for name, belief in solution.beliefs.items():
-            assert belief.marginals is not None
-            tied[name] = (belief.marginals > belief.marginals.max(axis=0) - 1e-12).sum(axis=0) > 1
-        if not self.problem.groups or not any(ties.any() for ties in tied.values()):
-            return
-        nudged = {name: self.priors[name] + 1e-3 * tilt for name, tilt in self._tilts().items()}
-        second = Engine(self.layout, engine.ring, nudged)
-        second.compile("sweep")
-        second.restart()
-        second.sweep_forest()
-        for name, belief in self._beliefs(second)[0].items():
-            old = solution.beliefs[name]
-            assert old.marginals is not None and old.mode is not None and belief.mode is not None
-            chosen = np.take_along_axis(old.marginals, belief.mode[None], axis=0)[0]
-            np.copyto(
-                old.mode,
-                belief.mode,
-                where=tied[name] & (chosen > old.marginals.max(axis=0) - 1e-12),
-            )
-        solution.notes["estimate"] = (
-            "some exact marginals are tied; the estimates break the ties together"
-        )
 
     def _name_of(self, block: Block, entry: int) -> str:
         name = block.name.partition("#")[0]

@@ -7,19 +7,51 @@ independent beliefs. The kernels compute those means, so every form is covered.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from fgdsl.codegen.arithmetic import MAXIMA
 from fgdsl.solve.bp.engine import Engine
-from fgdsl.solve.solution import Relabelling, Symmetry
+from fgdsl.solve.solution import Relabelling, Solution, Symmetry
 
-_MAX_JOINT = (
-    4  # With more variables on one size of domain, only all together or each alone is tried.
-)
+_MAX_JOINT = 4  # More variables on one size of domain are tried only alone and all together.
 _MAX_GROUP = 1000
+_NUDGE, _PENALTY = 1e-6, 1e4  # In log-weight: far below and far above any coupling that matters.
 
 Permutation = tuple[int, ...]
+
+
+def break_ties(engine: Engine, solution: Solution, seed: int) -> None:
+    """On a symmetric tree, exact marginals are flat. Estimate one copy, not a mix of copies.
+
+    Among the assignments that give each variable one of its modes, this takes the likeliest. A
+    random nudge leaves only one such, so max-sum finds it node by node.
+    """
+    layout, slack = engine.layout, np.finfo(engine.ring.dtype).eps ** (2 / 3)
+    is_mode = {
+        name: belief.marginals > belief.marginals.max(axis=0) - slack
+        for name, belief in solution.beliefs.items()
+        if belief.marginals is not None
+    }
+    if not layout.problem.groups or all((m.sum(axis=0) == 1).all() for m in is_mode.values()):
+        return
+    rng, priors = np.random.default_rng([seed, 0]), {}
+    for name, modes in is_mode.items():
+        priors[name] = engine.log_priors[name] + _NUDGE * rng.random(modes.shape)
+        if "#" not in name:  # The head of a counter follows from its members.
+            priors[name] -= _PENALTY * ~modes
+    maxima = Engine(layout, MAXIMA, priors)
+    maxima.compile("sweep")
+    maxima.restart()
+    maxima.sweep_forest()
+    for name, modes in is_mode.items():
+        best = layout.per_node(maxima.belief, layout.problem.blocks[name])
+        chosen = (best[0] > 0).astype(np.int32) if len(modes) == 2 else best.argmax(axis=0)
+        mode = solution.beliefs[name].mode
+        assert mode is not None
+        np.copyto(mode, chosen, where=modes[chosen, np.arange(len(chosen))])
+    solution.notes["estimate"] = "some exact marginals are tied; the estimates agree on one choice"
 
 
 def find_symmetries(engine: Engine, variables: Iterable[str]) -> list[Symmetry]:
@@ -35,14 +67,16 @@ def find_symmetries(engine: Engine, variables: Iterable[str]) -> list[Symmetry]:
         taken: set[str] = set()
         for subset in (c for size in sizes for c in itertools.combinations(names, size)):
             if taken.isdisjoint(subset):
-                relabelling = _relabelling(probe, subset, states)
+                relabelling = relabelling_of(subset, states, probe.holds)
                 if len(relabelling.classes) < states or len(relabelling.others) > 1:
                     found.append(relabelling)
                     taken.update(subset)
     return found
 
 
-def _relabelling(probe: _Probe, names: tuple[str, ...], states: int) -> Relabelling:
+def relabelling_of(
+    names: tuple[str, ...], states: int, holds: Callable[[tuple[str, ...], Permutation], bool]
+) -> Relabelling:
     identity = tuple(range(states))
 
     def swap(a: int, b: int) -> Permutation:
@@ -51,17 +85,17 @@ def _relabelling(probe: _Probe, names: tuple[str, ...], states: int) -> Relabell
     def rotation(shift: int) -> Permutation:
         return identity[shift:] + identity[:shift]
 
-    rotates = probe.holds(names, rotation(1))
-    if states < 2 or (rotates and probe.holds(names, swap(0, 1))):
+    rotates = holds(names, rotation(1))
+    if states < 2 or (rotates and holds(names, swap(0, 1))):
         return Relabelling(names, (identity,), (identity,))
     classes: list[list[int]] = []
     for slot in identity:
         # Only the likeliest partners are tried, so that many states do not cost states² tests.
         partners = [] if rotates and states > 8 else classes[-8:]
-        home = next((c for c in partners if probe.holds(names, swap(c[0], slot))), None)
+        home = next((c for c in partners if holds(names, swap(c[0], slot))), None)
         classes.append([slot]) if home is None else home.append(slot)
     candidates = [identity[::-1], *(rotation(k) for k in range(1, states) if states % k == 0)]
-    generators = [p for p in candidates if probe.holds(names, p)]
+    generators = [p for p in candidates if holds(names, p)]
     group = [identity]
     for member in group:
         products = (tuple(member[s] for s in generator) for generator in generators)
