@@ -13,7 +13,7 @@ from fgdsl.errors import UnsupportedError
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.store import Store
-from fgdsl.solve import grid, linear, quadrature
+from fgdsl.solve import grid, linear, lowrank, quadrature
 from fgdsl.solve.bp import BeliefPropagation
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import Route
@@ -24,6 +24,7 @@ from fgdsl.solve.solution import Observer, Solution, Stopwatch
 RECOGNISERS: tuple[Callable[[Store, Options], Route | None], ...] = (
     quadrature.recognise,
     grid.recognise,
+    lowrank.recognise,
     linear.recognise,
 )
 

@@ -1,0 +1,120 @@
+"""Low-rank AMP from start to finish."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from fgdsl.data.instance import Instance
+from fgdsl.solve.bp.convergence import START_NOISE, AutomaticDamping, StoppingRule
+from fgdsl.solve.lowrank.beliefs import Beliefs
+from fgdsl.solve.lowrank.engine import Engine, Nodes
+from fgdsl.solve.lowrank.plan import Plan
+from fgdsl.solve.lowrank.prediction import add_predictions
+from fgdsl.solve.lowrank.symmetry import find_symmetries
+from fgdsl.solve.options import Options
+from fgdsl.solve.route import starting_values
+from fgdsl.solve.solution import Observer, Solution, Stopwatch
+
+PAIRS_PER_THREAD = 700_000  # Below this, waking a thread costs what it saves.
+_FEWEST_TO_AVERAGE = 300  # Partners of a node.
+_SAMPLING_ERROR = 4.0  # Over the root of that number: what averaging may cost by chance alone.
+_FIRST_CHECK = 30
+
+
+def run(
+    plan: Plan, instance: Instance, options: Options, clock: Stopwatch, observer: Observer
+) -> Solution:
+    starts = starting_values(instance, options)
+    work = plan.pairs.count * plan.expansion.coupling.shape[0]
+    threads = max(1, min(options.thread_limit, int(work // PAIRS_PER_THREAD)))
+    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+        with clock.stage("plan"):
+            engine = Engine(
+                plan, np.float32 if options.precision == 32 else np.float64, pool, threads
+            )
+        with clock.stage("compile"):
+            engine.compile()
+            beliefs = Beliefs(engine)
+        with clock.stage("plan"):
+            log_base = engine.survey() + plan.log_constant() + beliefs.log_z_of_unread
+            engine.exact = not _may_average(plan)
+            rng = np.random.default_rng([options.seed, 1])
+            for nodes in engine.sides:
+                _start(nodes, starts, rng)
+            if not plan.pairs.symmetric:  # The rows move first, and so hear the columns' start.
+                engine.columns.memory[:] = engine.columns.mean.T
+        with clock.stage("iterate"):
+            converged, iterations = _iterate(engine, options, observer, beliefs)
+    with clock.stage("score"):
+        found = beliefs()
+        log_z = engine.log_z + log_base + plan.log_diagonal(found)
+        solution = Solution("amp", converged, iterations, found, log_z)
+        if not math.isfinite(log_z):
+            solution.converged, solution.log_z = False, None
+            solution.notes["log_z"] = "the iteration diverged: the posterior may be improper"
+        else:
+            add_predictions(engine, solution)
+        if engine.cut_reactions:
+            instance.notes.append(
+                f"the Onsager term of {engine.cut_reactions:,} nodes was cut to keep their beliefs "
+                "proper, so variances and log_z may be off: the model may not fit the data"
+            )
+        if instance.truth:
+            solution.symmetries = find_symmetries(plan)
+    return solution
+
+
+def _may_average(plan: Plan) -> bool:
+    expansion = plan.expansion
+    is_plain = len(plan.operands.matrices) < 2 and not expansion.has_gaps
+    is_weak = not expansion.reacts_by_curvature or not expansion.curvature.indices
+    is_full = plan.pairs.symmetric or plan.pairs.order != "<"
+    return is_plain and is_weak and is_full and min(plan.pairs.shape) >= _FEWEST_TO_AVERAGE
+
+
+def _start(nodes: Nodes, starts: Mapping[str, np.ndarray], rng: np.random.Generator) -> None:
+    """The prior with a little noise on its mean, except where a value is given."""
+    side, features = nodes.side, nodes.features
+    mean, variance = (moment.copy() for moment in side.prior_moments)
+    unknown = np.full(side.count, np.nan)
+    given = side.z_of(
+        np.array(
+            [starts[n].ravel()[at] if n in starts else unknown for n, _, at in side.entries()]
+        ).T
+    )
+    is_given = given.any(axis=1, keepdims=True) if side.is_discrete else ~np.isnan(given)
+    mean, variance = np.where(is_given, given, mean), np.where(is_given, 0, variance)
+    if side.is_discrete:
+        centre, covariance = side.moments_of(mean, features)
+    else:
+        centre, covariance = mean @ features, (variance @ features)[:, None] * np.eye(nodes.rank)
+    noise = START_NOISE * np.sqrt(variance) * rng.standard_normal(mean.shape)
+    nodes.assign(centre + noise @ features, covariance)
+
+
+def _iterate(
+    engine: Engine, options: Options, observer: Observer, beliefs: Beliefs
+) -> tuple[bool, int]:
+    converged, iteration, residual, check = False, 0, math.inf, _FIRST_CHECK
+    rule = StoppingRule(options.tolerance, sum(n.memory.size for n in engine.sides), np.float64)
+    automatic = AutomaticDamping(engine.snapshot, rule.rounding)
+    allowed = _SAMPLING_ERROR / math.sqrt(min(engine.plan.pairs.shape))
+    while not converged and iteration < options.max_iter and not math.isnan(residual):
+        iteration += 1
+        damping = automatic.damping if options.damping is None else float(options.damping)
+        residual = engine.iterate(damping)
+        observer({"iteration": iteration, "residual": residual, "damping": damping}, beliefs)
+        converged = rule.is_met(residual)
+        if not engine.exact and (converged or iteration == check):
+            engine.exact, check = engine.averaging_error() > allowed, 8 * check
+            converged = converged and not engine.exact
+        if options.damping is None:
+            automatic.update(residual)
+    if options.tolerance == 0:  # It ran to the end as asked; say whether that is a fixed point.
+        converged = iteration > 1 and residual < dataclasses.replace(options, tol=None).tolerance
+    return converged, iteration
