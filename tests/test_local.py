@@ -182,6 +182,13 @@ def test_tails_far_beyond_any_float_keep_their_digits():
     np.testing.assert_allclose([slope, curvature], [distance + mean, 1 - variance], 1e-14)
 
 
+@pytest.mark.parametrize("law, y", CHANNELS)
+def test_extreme_arguments_give_a_mean_and_a_variance(law, y):
+    centres, variances = np.meshgrid([-1e6, -3, 0, 0.7, 1e6], [0, 1e-20, 1, 1e12, 1e100])
+    log_z, slope, _, mean, variance = channel(law, [y] * 25).around(centres, variances)
+    assert (log_z < np.inf).all() and np.isfinite([slope, mean]).all() and (variance >= 0).all()
+
+
 def test_a_spike_and_slab_with_almost_no_noise():
     local = prior("~ Mixture([0.8, 0.2], [0, Normal(0, 1)])")
     *_, mean, variance = local.around([1e-15, 0.7, -3, 0], 1e-30)

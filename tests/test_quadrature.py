@@ -11,7 +11,7 @@ from scipy import special, stats
 from weights import reference
 
 import fgdsl
-from fgdsl.errors import ContradictionError, ModelError
+from fgdsl.errors import ContradictionError, ModelError, UnsupportedError
 
 DECAY = """
 param M = 6
@@ -191,6 +191,8 @@ def test_weights_with_no_posterior_are_refused():
         run("var x in real\nobserve y[k in 2] ~ Bernoulli(sigmoid(x))", {"y": [1, 1]})
     with pytest.raises(ContradictionError, match="no value of `x`"):
         run("var x ~ Uniform(0, 1)\nobserve y[k in 2] ~ Uniform(0, x)", {"y": [0.5, 2]})
+    with pytest.raises(UnsupportedError, match="more than once"):
+        run("var x ~ Normal(0, 1)\nobserve y[k in 2] = 2 * x", {"y": [1, 1]})
 
 
 def test_a_heavy_tail_has_infinite_variance():

@@ -62,7 +62,9 @@ def _density(log_f, marks):
     edges = np.unique(
         np.r_[np.add.outer([*marks, best], steps).ravel(), best + np.arange(-9, 9, 0.1)]
     )
-    lo, hi = np.array([pair for pair in itertools.pairwise(edges) if np.diff(pair) > 1e-13]).T
+    lo, hi = np.array(
+        [pair for pair in itertools.pairwise(edges) if np.diff(pair) > 1e-14 * abs(pair[0])]
+    ).T
     top = log_f(best)
     mass, first, second = (
         integrate.tanhsinh(

@@ -40,6 +40,7 @@ def _tail_ratio(t: float) -> float:
 
 _TAIL_FIT = np.polynomial.Chebyshev.interpolate(np.vectorize(_tail_ratio), 21)
 _TAIL_SERIES = tuple(map(float, np.polynomial.chebyshev.cheb2poly(_TAIL_FIT.coef)[::-1]))
+_TAIL_ODD, _TAIL_EVEN = _TAIL_SERIES[::2], _TAIL_SERIES[1::2]
 
 
 @subroutine
@@ -64,7 +65,7 @@ def about_field(home: float, reach: float, A: float, B: float) -> tuple[float, .
 
 @subroutine
 def merge(a: Moments, b: Moments) -> Moments:
-    """The sum of two pieces. Each share comes from the log-odds, so a small one keeps its digits."""
+    """The sum of two pieces. Shares come from the log-odds, so a small one keeps its digits."""
     leads = a[0] >= b[0]
     odds = exp(larger(-abs(a[0] - b[0]), -1000.0))
     major = 1 / (1 + odds)
@@ -73,7 +74,7 @@ def merge(a: Moments, b: Moments) -> Moments:
     return (
         choose(leads, a[0], b[0]) - log(major),
         p * a[1] + q * b[1],
-        p * a[2] + q * b[2] - p * q * turn * turn,
+        larger(p * a[2] + q * b[2] - p * q * turn * turn, -1e300),
         p * a[3] + q * b[3],
         p * a[4] + q * b[4] + p * q * gap * gap,
     )
@@ -127,9 +128,10 @@ def _tail(fall: float, precision: float) -> tuple[float, float, float]:
     """The mass, E[u] and E[u²] of exp(-fall u - precision u² / 2) on u > 0, for both at least 0."""
     knee = _KNEE * math.sqrt(precision)
     width = 1 / (fall + knee)
-    t, ratio = (fall - knee) * width, 0.0
-    for k in range(len(_TAIL_SERIES)):
-        ratio = ratio * t + _TAIL_SERIES[k]
+    t, odd, even = (fall - knee) * width, 0.0, 0.0
+    for k in range(len(_TAIL_ODD)):  # Two short chains, which LLVM unrolls and overlaps.
+        odd, even = odd * (t * t) + _TAIL_ODD[k], even * (t * t) + _TAIL_EVEN[k]
+    ratio = even + t * odd
     mean = 1 / (fall + precision * width * ratio)
     return 1 / (fall + precision * mean), mean, mean * width * ratio
 

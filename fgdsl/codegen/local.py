@@ -14,7 +14,7 @@ from fgdsl.forms.pieces import Kind
 from fgdsl.ir.derivative import derivative
 
 HEADER = 2  # A row of coefficients starts with the weight's home and reach.
-_LIBRARY = ("elementary.py", "gaussian.py", "quadrature.py")
+_LIBRARY = ("elementary.py", "gaussian.py", "quadrature.py", "rules.py")
 _MAX_UNROLLED = 8
 _BRANCH_FREE = ("atom", "line", "ray", "blurred")  # Unrolled, they vectorise across rows.
 

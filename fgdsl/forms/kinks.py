@@ -86,7 +86,7 @@ def is_stepwise(expr: Expr) -> bool:
 
 
 def roots(expr: Expr, target: Expr, branchings: int = 0) -> list[Expr] | None:
-    """Where `expr` may reach `target` other than at one of its own cuts. None if that is unknown."""
+    """Where `expr` may reach `target`, other than at its own cuts. None if that is unknown."""
     if expr == X:
         return [target]
     if is_stepwise(expr) and not any(ex.find(expr, _is_staircase)):

@@ -186,7 +186,7 @@ class _Cutter:
 
     def _quadratics(self, formula: Expr, cells: Frame) -> list[tuple[np.ndarray, ...]] | None:
         """h, a, s and p of each term, if the weight is a sum of exp(quadratic)."""
-        parts = []
+        parts: list[tuple[np.ndarray, ...]] = []
         for exponent in _exponents(formula):
             if degree(exponent) > 2:
                 return None

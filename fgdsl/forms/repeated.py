@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from fgdsl.distributions import log_density, log_of
+from fgdsl.errors import UnsupportedError
 from fgdsl.forms.classify import classify
-from fgdsl.forms.kinks import PROBE, X, cuts, degree, freeze, varies
+from fgdsl.forms.kinks import PROBE, X, cuts, degree, freeze, is_stepwise, varies
 from fgdsl.forms.pieces import HI, LO, cut_into_cells, settled_cases
-from fgdsl.forms.weight import Term, Weight, plain
+from fgdsl.forms.plain import plain
+from fgdsl.forms.weight import Term, Weight
 from fgdsl.ir import expr as ex
 from fgdsl.ir.derivative import derivative
 from fgdsl.ir.evaluate import CHUNK, evaluate, locate
@@ -34,7 +36,18 @@ def likelihoods(store: Store, family: Declaration, ref: ex.Ref, size: int) -> It
         log_weight = log_density(body, family.entry)
         rows = rows.select(np.flatnonzero(~np.isnan(evaluate(store, family.entry, rows))))
     for formula, frame in settled_cases(store, plain(store, log_weight), rows):
+        if any(ex.find(formula, _is_equation)):
+            message = f"`{family.name}` fixes `{ref.name}` exactly, more than once"
+            raise UnsupportedError(message, family.span, "keep one observation, or add noise")
         yield Likelihood(store, formula, frame, locate(store, ref, frame), size)
+
+
+def _is_equation(node: Expr) -> bool:
+    return (
+        isinstance(node, ex.Op)
+        and node.operator == "close"
+        and not all(map(is_stepwise, node.args))
+    )
 
 
 class Likelihood:
@@ -84,8 +97,7 @@ class Likelihood:
         lo, hi = np.full(self.size, -np.inf), np.full(self.size, np.inf)
         if cuts(self.formula):
             cells, row = cut_into_cells(self.store, self.formula, self.rows)
-            values = evaluate(self.store, freeze(self.formula), cells.extend({X: cells.get(PROBE)}))
-            live = (values > -np.inf) | ~self._is_decided(cells)
+            live = self._has_weight(cells)
             first, last = np.full(self.rows.size, np.inf), np.full(self.rows.size, -np.inf)
             np.minimum.at(first, row[live], cells.get(LO)[live])
             np.maximum.at(last, row[live], cells.get(HI)[live])
@@ -93,13 +105,13 @@ class Likelihood:
             np.minimum.at(hi, self.entries, last)
         return lo, hi
 
-    def _is_decided(self, cells: Frame) -> np.ndarray:
-        """Cells with no weight near either end as well, since a formula may underflow at a probe."""
-        is_void = np.ones(cells.size, bool)
-        for end in (cells.get(LO), cells.get(HI)):
-            x = np.where(np.isfinite(end), end + 1e-9 * (cells.get(PROBE) - end), cells.get(PROBE))
-            is_void &= ~(evaluate(self.store, freeze(self.formula), cells.extend({X: x})) > -np.inf)
-        return is_void
+    def _has_weight(self, cells: Frame) -> np.ndarray:
+        """Look near the ends as well, since a formula may underflow at the probe."""
+        formula, probe, found = freeze(self.formula), cells.get(PROBE), np.zeros(cells.size, bool)
+        for end in (cells.get(LO), probe, cells.get(HI)):
+            x = np.where(np.isfinite(end), end + 1e-9 * (probe - end), probe)
+            found |= evaluate(self.store, formula, cells.extend({X: x})) > -np.inf
+        return found
 
     def folded_into(self, weight: Weight) -> Weight:
         """A quadratic sums to one quadratic for each entry, which is expanded about its top."""

@@ -19,11 +19,10 @@ from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import CHUNK, axis_counts, branch_taken, evaluate, expand, locate
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.frame import Frame
-from fgdsl.ir.functions import REDUCTIONS
+from fgdsl.ir.functions import JOINS, REDUCTIONS
 from fgdsl.ir.store import Store
 
 _MAX_UNROLLED = 40
-_BINARY = {"sum": "+", "prod": "*", "any": "max", "all": "min", "logsumexp": "logaddexp"}
 _ROW = ex.Index("row")
 
 
@@ -134,7 +133,7 @@ class Tabulator:
                 fresh = {index: ex.Index(index.name) for index in gather.axis.binds}
                 columns |= {new: members.get(old)[position::count] for old, new in fresh.items()}
                 term = ex.substitute(gather.body, fresh)
-                total = ex.op(_BINARY.get(gather.operator, gather.operator), total, term)
+                total = ex.op(JOINS[gather.operator], total, term)
             yield ex.substitute(expr, {gather: total}), subset.extend(columns)
 
     def _spell_out_selection(self, expr: Expr) -> Expr:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,18 +13,15 @@ import numpy as np
 from fgdsl.distributions import domain, log_density, log_of
 from fgdsl.distributions.families import FAMILIES, only_if
 from fgdsl.distributions.laws import component_of, leaves, length_of, weights_of
-from fgdsl.distributions.logarithm import always_positive, never_negative
 from fgdsl.errors import UnsupportedError
 from fgdsl.forms.kinks import X, varies
+from fgdsl.forms.plain import plain
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import locate
 from fgdsl.ir.expr import IMPOSSIBLE, ZERO, Expr, op
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
-
-_MAX_UNROLLED = 64
-_BINARY = {"sum": "+", "prod": "*", "any": "max", "all": "min", "logsumexp": "logaddexp"}
 
 
 @dataclass(frozen=True)
@@ -210,9 +206,11 @@ def _law_terms(store: Store, family: Declaration, law: Expr, value: Expr) -> Ite
                     yield from (term.only_if(op("==", law.args[0], k)) for term in visit(item))
         elif isinstance(law, ex.Law) and law.family == "Mixture":
             weights = weights_of(law)
-            for k in map(ex.as_expr, range(store.size(length_of(weights)))):
-                share = Term(log_of(weights.entry(k), law.span))
-                component = ex.substitute(component_of(law, weights), {weights.axis.binds[0]: k})
+            for place in map(ex.as_expr, range(store.size(length_of(weights)))):
+                share = Term(log_of(weights.entry(place), law.span))
+                component = ex.substitute(
+                    component_of(law, weights), {weights.axis.binds[0]: place}
+                )
                 yield from (term.times(share) for term in visit(component))
         else:
             assert isinstance(law, ex.Law)
@@ -235,55 +233,3 @@ def _law_terms(store: Store, family: Declaration, law: Expr, value: Expr) -> Ite
         yield term
 
     return visit(law)
-
-
-def plain(store: Store, expr: Expr) -> Expr:
-    """Write out reductions over X, and turn the checks that read X into conditions."""
-
-    @functools.cache
-    def visit(node: Expr) -> Expr:
-        if not varies(node):
-            return node
-        node = node.with_args(tuple(map(visit, node.args)))
-        match node:
-            case ex.Reduce(axis=ex.Range() as axis) if not axis.indices:
-                start, stop = map(store.size, axis.args)
-                if 0 < stop - start <= _MAX_UNROLLED:
-                    join = functools.partial(op, _BINARY.get(node.operator, node.operator))
-                    entries = (node.entry(ex.as_expr(k)) for k in range(start, stop))
-                    return visit(functools.reduce(join, entries))
-            case ex.Pick(args=(ex.Const(value=k), *items)) if 0 <= k < len(items):
-                return items[int(k)]
-            case ex.Require():
-                holds, value = node.args
-                return value if holds == ex.ONE else ex.cond(holds, value, math.nan)
-            case ex.Checked(args=(value, *checks)):
-                for check in filter(varies, checks):
-                    if isinstance(check, ex.Cond):
-                        value = ex.cond(check.args[0], value, math.nan)
-                return ex.Checked(args=(value, *itertools.filterfalse(varies, checks)))
-            case ex.Op(operator="**", args=(ex.Op(operator="abs") as base, ex.Const(value=2.0))):
-                return base.args[0] ** 2
-            case ex.Op(operator="**", args=(ex.Op(operator="exp") as base, power)):
-                return op("exp", base.args[0] * power)
-            case ex.Op(operator="and") if ex.ONE in node.args:
-                return node.args[node.args[0] == ex.ONE]
-            case ex.Op() if _always_holds(node):
-                return ex.ONE
-        return node
-
-    return visit(expr)
-
-
-def _always_holds(test: ex.Op) -> bool:
-    """The checks on a law's arguments that no finite X can fail, short of overflow."""
-    match test.operator, test.args:
-        case "<" | "<=", (_, ex.Const(value=bound)) if bound >= sys.float_info.max:
-            return True
-        case "<=", (ex.Op(operator="sigmoid"), ex.Const(value=1.0)):
-            return True
-        case ">" | ">=", (value, ex.Const(value=0.0)):
-            return (always_positive if test.operator == ">" else never_negative)(value)
-        case "==", (left, right):
-            return left == right
-    return False

@@ -96,6 +96,12 @@ REDUCTIONS: dict[str, tuple[np.ufunc, float]] = {
     "logsumexp": (np.logaddexp, -np.inf),
 }
 
+# The operator that joins two terms of a reduction that is written out.
+JOINS = {
+    **{"sum": "+", "prod": "*", "any": "max", "all": "min"},
+    **{"max": "max", "min": "min", "logsumexp": "logaddexp"},
+}
+
 TRANSFORMS: dict[str, Callable[..., Any]] = {
     "dct": from_scipy("fft", "dct", norm="ortho"),
     "idct": from_scipy("fft", "idct", norm="ortho"),

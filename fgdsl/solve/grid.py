@@ -1,6 +1,6 @@
 """One continuous scalar among discrete variables: BP at each point of a grid, then an average.
 
-Fixing the scalar cuts every loop that runs through it, so this is exact wherever the rest is a tree.
+Fixing the scalar cuts every loop that runs through it, so this is exact if the rest is a tree.
 """
 
 from __future__ import annotations

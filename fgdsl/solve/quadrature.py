@@ -15,11 +15,11 @@ from fgdsl.distributions import domain, moments
 from fgdsl.errors import ContradictionError, ModelError, UnsupportedError
 from fgdsl.forms.kinks import X
 from fgdsl.forms.pieces import pieces_of
+from fgdsl.forms.plain import plain
 from fgdsl.forms.repeated import Likelihood, likelihoods
 from fgdsl.forms.weight import (
     has_gaps,
     hidden_refs,
-    plain,
     prior_weight,
     sole_entry,
     unary_families,
@@ -75,7 +75,7 @@ def _stands_alone(store: Store, family: Declaration) -> bool:
     return family.role == "observe" and not _readers(store, family.name)
 
 
-def without(store: Store, names: Iterable[str]) -> Store:
+def _without(store: Store, names: Iterable[str]) -> Store:
     """The same values, under a model that lacks some declarations."""
     rest, gone = store.copy(), set(names)
     kept = {name: d for name, d in store.model.declarations.items() if name not in gone}
@@ -91,7 +91,8 @@ class Quadrature:
 
     def __init__(self, store: Store, readers: dict[str, list[Declaration]]) -> None:
         self.variables = [_Variable(store, *each) for each in readers.items()]
-        rest = without(store, [*readers, *(d.name for each in readers.values() for d in each)])
+        self.names = [*readers, *(d.name for each in readers.values() for d in each)]
+        rest = _without(store, self.names)
         has_rest = any(rest.model.with_role("var", "factor")) or rest.model.observations
         self.rest = BeliefPropagation(rest) if has_rest else None
 
@@ -100,8 +101,7 @@ class Quadrature:
     ) -> Solution:
         solution = Solution(METHOD, True, 0, {}, 0.0, exact=True)
         if self.rest:
-            part = dataclasses.replace(instance, store=without(instance.store, ()))
-            part.store.model = self.rest.store.model
+            part = dataclasses.replace(instance, store=_without(instance.store, self.names))
             solution = self.rest.solve(part, options, clock, observer)
         solution.method = METHOD
         solution.reason = self.reason + "; the rest goes to BP" * bool(self.rest)
@@ -166,17 +166,10 @@ class _Variable:
             log_z, mean, variance = points.moments(self.size)
             self._check(log_z, inside, instance)
             solution.beliefs |= {d.name: self._predict(d, points, log_z) for d in self.gapped}
-            modes = {
-                e: unknown.mode(points, e)
-                for e in inside[: _MAX_MODES * (len(inside) <= _MAX_MODES)]
-            }
-            peaks = [
-                f"{instance.describe(self.name, e)} = {m:.6g}"
-                for e, m in modes.items()
-                if m is not None
-            ]
-            if peaks:
-                solution.notes[self.name] = f"the posterior density peaks at {', '.join(peaks)}"
+            if len(inside) <= _MAX_MODES:
+                modes = {instance.describe(self.name, e): unknown.mode(points, e) for e in inside}
+                if peaks := [f"{entry} = {x:.6g}" for entry, x in modes.items() if x is not None]:
+                    solution.notes[self.name] = f"the posterior density peaks at {', '.join(peaks)}"
         solution.beliefs[self.name] = Belief(mean, variance)
         if solution.log_z is not None:
             solution.log_z += float(log_z[inside].sum())

@@ -102,7 +102,7 @@ class Unknown:
     def _density(
         self, kind: Kind, entry: np.ndarray, table: np.ndarray, thoroughness: int
     ) -> list[np.ndarray]:
-        """Integrate in t = log(distance from the nearest landmark), which has no unit and no pole."""
+        """Integrate in t = log(distance to the nearest landmark), which has no unit or pole."""
         piece, edge, side, length = self._stretches(kind, entry, table)
 
         def position(stretch: np.ndarray, t: np.ndarray) -> np.ndarray:
