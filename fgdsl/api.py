@@ -47,7 +47,11 @@ def models() -> dict[str, str]:
 
 def load(model: str | os.PathLike[str], /, **params: Any) -> Model:
     """Read a `.fg` file or a shipped model. Keywords override its params."""
+    if not isinstance(model, str | os.PathLike):
+        raise FgdslError(f"`load` takes a name or a path, not {type(model).__name__}")
     name = os.fspath(model)
+    if not os.path.isfile(name) and ("\n" in name or " ~ " in name):
+        raise FgdslError("this looks like the text of a model", hint="give it to `fgdsl.parse`")
     if not os.path.isfile(name) and (shipped := name.removesuffix(".fg")) in models():
         text = resources.files("fgdsl.models").joinpath(f"{shipped}.fg").read_text("utf-8")
         return Model(text, f"{shipped}.fg", params)
@@ -64,6 +68,9 @@ def load(model: str | os.PathLike[str], /, **params: Any) -> Model:
 
 def parse(text: str, /, **params: Any) -> Model:
     """Read a model from its text. Keywords override its params."""
+    if not isinstance(text, str):
+        hint = "`fgdsl.load` reads a file"
+        raise FgdslError(f"`parse` takes text, not {type(text).__name__}", hint=hint)
     return Model(text, "<text>", params)
 
 
@@ -119,6 +126,7 @@ class Model:
     ) -> tuple[str, ...]:
         # Binding the teacher's params as if they were set lets them be literals and files too.
         teacher = _mapping(teacher, "teacher")
+        check_names(self.graph, "--teacher", teacher)
         read = (
             bind(self.graph, self.params | dict(teacher), compute_graph=compute_graph)
             if teacher
@@ -184,6 +192,7 @@ class Program:
             monitor.instance = instance
             solution = solve(instance, chosen, clock, monitor.record)
             with clock.stage("score"):
+                monitor.rescore(solution)
                 scores = score_solution(instance, solution.beliefs, solution.symmetries)
                 if not scores:
                     solution.notes["scores"] = "there is no truth to score against"

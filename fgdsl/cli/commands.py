@@ -20,6 +20,7 @@ from fgdsl.report.files import check_destination
 from fgdsl.report.summary import aligned, printable
 
 FAULT, NO_FIXED_POINT = 2, 3
+_SOURCES = ("data", "truth", "start", "teacher")  # The options that may name files to read.
 
 
 class _Commands(click.Group):
@@ -64,7 +65,7 @@ def run(
 ) -> None:
     """Solve the posterior. What is not supplied is drawn, and the answer is scored."""
     _check_outputs(
-        out, trace, [*params.values(), *(v for k in ("data", "truth") for v in rest[k].values())]
+        out, trace, [*params.values(), *(v for k in _SOURCES for v in rest[k].values())]
     )
     began = time.perf_counter()
     program = api.compile(api.load(model, **params), method)
@@ -145,7 +146,7 @@ def sample(model: str, params: dict[str, str], out: str, as_json: bool, **rest: 
     words = [
         word for option, given in pairs for n, v in given.items() for word in (option, f"{n}={v}")
     ]
-    command = shlex.join(["fgdsl", "run", model, *words])
+    command = shlex.join(["fgdsl", "run", model, *words, "--seed", str(rest["seed"])])
     if as_json:
         click.echo(
             json.dumps(files | {"drawn": draw.drawn, "command": command, "remarks": draw.remarks})

@@ -11,6 +11,7 @@ from fgdsl.ir.model import Declaration, FactorGraph, Role
 
 _ACCEPTS: dict[str, tuple[Role, ...]] = {
     "--set": ("param",),
+    "--teacher": ("param",),
     "--data": ("data", "observe", "graph", "var"),
     "--truth": ("var",),
     "--start": ("var",),

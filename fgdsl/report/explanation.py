@@ -67,7 +67,8 @@ def explain(instance: Instance, options: Options) -> Explanation:
 
 
 def _variable(store: Store, declaration: Declaration) -> str:
-    count = f"{store.count(declaration.plate):,.0f} {'hidden' if declaration.role == 'var' else 'observed'}"
+    status = "hidden" if declaration.role == "var" else "observed"
+    count = f"{store.count(declaration.plate):,.0f} {status}"
     values = domain(store, declaration)
     if values is None:
         return count

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import sys
 import threading
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 from fgdsl.data.instance import Instance
 from fgdsl.solve.options import Options
+from fgdsl.solve.posterior import solve
 from fgdsl.solve.scores import score_solution
-from fgdsl.solve.solution import Belief, Stopwatch
+from fgdsl.solve.solution import Belief, Solution, Stopwatch
 
 _QUIET_SECONDS = 1.0
 _REFRESH_SECONDS = 0.2
@@ -24,6 +26,7 @@ class Monitor:
         self.rows: list[dict[str, float]] = []
         self.instance: Instance | None = None
         self._options, self._clock, self._scores = options, clock, scores
+        self._symmetries: list[Any] = []
         self._finished = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)
         self._shows_bar = shows_bar and sys.stderr.isatty()
@@ -43,11 +46,18 @@ class Monitor:
             self.rows.clear()
         if self._scores and self.instance and self.instance.truth:
             with self._clock.stage("score"):
-                for name, scores in score_solution(self.instance, beliefs(), []).items():
+                for name, scores in score_solution(self.instance, beliefs(), self._symmetries).items():
                     figures |= {
                         f"{name}.{k}": math.nan if v is None else v for k, v in scores.items()
                     }
         self.rows.append(figures)
+
+    def rescore(self, solution: Solution) -> None:
+        """Symmetries are known only at the end. Runs repeat exactly, so replay it with them."""
+        if self._scores and self.instance and solution.symmetries:
+            self._symmetries = solution.symmetries
+            replayed = dataclasses.replace(self.instance, notes=[])
+            solve(replayed, self._options, Stopwatch(), self.record)
 
     def _show(self) -> None:
         if self._finished.wait(_QUIET_SECONDS):

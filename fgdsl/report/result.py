@@ -18,10 +18,16 @@ from fgdsl.report import files, summary
 from fgdsl.solve.scores import Scores
 from fgdsl.solve.solution import Solution
 
+# Reading `log_evidence` may add a note, so the notes come after it.
+_JSON_KEYS = (
+    *("method", "reason", "converged", "exact", "iterations", "log_z", "log_evidence"),
+    *("params", "scores", "timings", "drawn", "remarks", "notes"),
+)
+
 
 @dataclass(repr=False, eq=False)
 class Result:
-    """Arrays are by variable and have its plate's shape; marginals have one more axis, the domain."""
+    """Arrays are by variable and have its plate's shape. Marginals add an axis, the domain."""
 
     method: str
     reason: str
@@ -70,7 +76,8 @@ class Result:
             names = instance.value_names.get(name, names)
         if names:
             return np.array(names)
-        return values.astype(np.int64) if (values.astype(np.int32) == values).all() else values
+        are_whole = ((values == np.floor(values)) & (np.abs(values) < 2**53)).all()
+        return values.astype(np.int64) if are_whole else values
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -103,8 +110,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        keys = "method reason converged exact iterations log_z log_evidence params scores timings drawn"
-        record = {key: getattr(self, key) for key in (*keys.split(), "remarks", "notes")}
+        record = {key: getattr(self, key) for key in _JSON_KEYS}
         return _jsonable(record | {"scores": self.scores or None})
 
     def write(self, path: str | os.PathLike[str]) -> None:

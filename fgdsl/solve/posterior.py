@@ -10,6 +10,7 @@ import numpy as np
 
 from fgdsl.data.instance import Instance
 from fgdsl.errors import UnsupportedError
+from fgdsl.forms.cycles import may_form_a_cycle
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.store import Store
@@ -62,7 +63,7 @@ def log_normaliser(instance: Instance, options: Options) -> float:
     observed = {declaration.name for declaration in model.observations}
     if any(family.names & observed for family in families):
         raise UnsupportedError("a prior or a factor reads an observation")
-    if any(family.role == "factor" for family in families):
+    if any(family.role == "factor" or may_form_a_cycle(store, family) for family in families):
         unobserved = {n: d for n, d in model.declarations.items() if n not in observed}
         store.model = dataclasses.replace(model, declarations=unobserved)
         options = dataclasses.replace(options, method="auto", init="auto", tol=None)

@@ -26,7 +26,8 @@ class Belief:
         mean, variance = values @ marginals, np.zeros(marginals.shape[1])
         mode, best = np.zeros(len(mean), np.int32), marginals[0].copy()
         for slot, (value, marginal) in enumerate(zip(values, marginals, strict=True)):
-            variance += marginal * (value - mean) ** 2
+            with np.errstate(over="ignore"):
+                variance += marginal * (value - mean) * (value - mean)
             np.maximum(mode, (marginal > best) * np.int32(slot), out=mode)
             np.maximum(best, marginal, out=best)
         return cls(mean, variance, values, marginals, mode)
