@@ -314,6 +314,11 @@ def test_predictions():
         np.testing.assert_allclose(found, moments, 1e-8, 1e-12)
 
 
+def test_no_rows_and_no_numbers():
+    assert np.shape(channel("= sign(z)", []).around([], 1)) == (5, 0)
+    assert np.isnan(channel("= sign(z)", [1, 1]).around([0, np.nan], [np.nan, 1])).all()
+
+
 def test_refusals():
     with pytest.raises(ContradictionError, match="`y` at entry 1"):
         channel("= abs(z)", [1, -1])

@@ -49,7 +49,7 @@ def about_centre(home: float, reach: float, centre: float, variance: float) -> t
 
     The origin is the centre, unless the weight, within `reach` of `home`, is the narrower.
     """
-    A = 1 / larger(variance, LEAST_VARIANCE)
+    A = 1 / choose(variance < LEAST_VARIANCE, LEAST_VARIANCE, variance)  # NaN passes through.
     origin = choose(A * reach * reach > 1, centre, home)
     B = A * (centre - origin)
     return origin, A, B, 0.5 * (log(A / _TWO_PI) - B * (centre - origin))

@@ -29,7 +29,7 @@ def lattice(log_weight: Callable[..., float]) -> Callable[..., Moments]:
     @subroutine
     def add_up(c: Any, origin: float, A: float, B: float) -> Moments:
         total, last, gap = (-math.inf, 0.0, 0.0, 0.0, 0.0), -math.inf, 0
-        for k in range(_MAX_LATTICE if c[0] == 0 else 0):
+        for k in range(_MAX_LATTICE if c[0] == 0 and math.isfinite(origin + A + B) else 0):
             term = atom((larger(log_weight(c, float(k)), -math.inf), float(k)), origin, A, B)
             if term[0] > -math.inf:
                 total = merge(total, term)

@@ -50,6 +50,8 @@ def pieces_of(store: Store, weight: Weight) -> Pieces:
             for term in weight.terms:
                 cutter.add(term, frame)
             pieces = {kind: _pack(parts, size) for kind, parts in cutter.found.items()}
+    if size == 0:
+        pieces = {"line": np.empty((0, 1, 4))}
     first = weight.sources[0]
     heights = np.hstack([np.full((size, 1), -np.inf), *(p[:, :, 0] for p in pieces.values())])
     if not (heights < np.inf).all():

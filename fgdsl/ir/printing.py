@@ -87,6 +87,8 @@ class _Printer:
                 return self._print(node.args[1])
             case ex.Op():
                 return self._operation(node.operator, node.args)
+            case ex.Cond(args=(_, checked, ex.Const(value=value))) if math.isnan(value):
+                return self._print(checked)
             case ex.Cond():
                 test, then, otherwise = (self.within(arg, _TEST) for arg in node.args)
                 words = (r"\text{ if }", r"\text{ else }") if self.is_latex else ("if", "else")

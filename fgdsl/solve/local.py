@@ -52,7 +52,9 @@ class Local:
     def __init__(self, store: Store, weight: Weight, size: int) -> None:
         self.size, self.values = size, weight.values
         self._store, self._weight, self.pieces = store, weight, pieces_of(store, weight)
-        tables = (table.reshape(len(table), -1) for table in self.pieces.values())
+        tables = (
+            table.reshape(len(table), math.prod(table.shape[1:])) for table in self.pieces.values()
+        )
         self.coefficients = np.ascontiguousarray(
             np.hstack([shape.home_and_reach(self.pieces), *tables])
         )

@@ -167,7 +167,10 @@ class _Variable:
             self._check(log_z, inside, instance)
             solution.beliefs |= {d.name: self._predict(d, points, log_z) for d in self.gapped}
             if len(inside) <= _MAX_MODES:
-                modes = {instance.describe(self.name, e): unknown.mode(points, e) for e in inside}
+                modes = {
+                    instance.describe(self.name, e): unknown.mode(points, e)
+                    for e in map(int, inside)
+                }
                 if peaks := [f"{entry} = {x:.6g}" for entry, x in modes.items() if x is not None]:
                     solution.notes[self.name] = f"the posterior density peaks at {', '.join(peaks)}"
         solution.beliefs[self.name] = Belief(mean, variance)
