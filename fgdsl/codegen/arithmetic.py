@@ -49,10 +49,11 @@ class Arithmetic:
     """A semiring, with the rules that keep its numbers in range."""
 
     name: str
-    dtype: type[np.floating]
+    dtype: type[np.inexact]
     zero: Sym
     one: Sym
     constants: dict[str, float]
+    uses_beliefs = True  # If not, a kernel reads and writes only its messages.
 
     def add(self, a: Sym, b: Sym) -> Sym:
         return b if a == self.zero else a if b == self.zero else self._add(a, b)
@@ -287,5 +288,5 @@ RATIOS = {
 LOGS, MAXIMA = Logs(), Maxima()
 
 
-def common_constants(dtype: type[np.floating]) -> dict[str, float]:
+def common_constants(dtype: type[np.inexact]) -> dict[str, float]:
     return {"ZERO": 0.0, "ONE": 1.0, "NEVER": -math.inf, "TINY": float(np.finfo(dtype).tiny)}

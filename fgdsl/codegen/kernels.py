@@ -25,7 +25,7 @@ _ARGUMENTS = (
 )
 _IMPORTS = """from math import inf
 
-from numpy import float32, float64
+from numpy import complex128, float32, float64
 
 from fgdsl.codegen.primitives import add_up, at, choose, exp, larger, local, log, log_add
 from fgdsl.codegen.primitives import opaque, rough_inverse, smaller
@@ -72,7 +72,8 @@ class _Function:
         if not self.structure.states:
             code.prologue.append(f"room = len(scratch) // {MAX_TEMPORARIES + 1}")
         tally = "worst" if self.sweeps else "share"
-        code.prologue.append(f"{tally} = local({'real' if self.sweeps else 'float64'}, {lanes})")
+        kind = "real" if self.sweeps and self.ring.uses_beliefs else "float64"
+        code.prologue.append(f"{tally} = local({kind}, {lanes})")
         with code.block(f"for lane in range({lanes})"):
             code.line(f"{tally}[lane] = 0")
         with code.block("for number in range(len(tiles))"):
@@ -115,6 +116,8 @@ class _Function:
     def _transfer(self, slots: list[Slot], widths: list[Int], scatter: bool) -> None:
         """Gather beliefs into rows, or apply the changes left there. Random access is only here."""
         code = self.code
+        if not self.ring.uses_beliefs:
+            return
         code.line("# Apply the changes to the beliefs." if scatter else "# Gather the beliefs.")
         with self._each_lane():
             for j, (slot, size) in enumerate(zip(slots, widths, strict=True)):

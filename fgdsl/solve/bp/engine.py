@@ -75,13 +75,14 @@ class Engine:
         log_priors: Mapping[str, np.ndarray],
         pool: Executor | None = None,
         threads: int = 1,
+        simultaneous: bool = False,
     ) -> None:
         self.layout, self.ring, self.log_priors, self._pool = layout, ring, log_priors, pool
         self.ratios = ring if isinstance(ring, Ratios) else None
         self.kernels = [Kernel(batch, ring, threads) for batch in layout.batches]
         self.field_kernels = [Kernel(batch, ring, threads) for batch in layout.field_batches]
         self.fields = [SharedField(field) for field in layout.problem.fields]
-        self.simultaneous = any(field.balances_edges for field in layout.problem.fields)
+        self.simultaneous = simultaneous or any(f.balances_edges for f in layout.problem.fields)
         self.belief = aligned(layout.size, 0, ring.dtype)
         self._copies = np.empty(
             (threads if threads > 1 or self.simultaneous else 0, layout.size), ring.dtype

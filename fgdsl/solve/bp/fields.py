@@ -72,7 +72,7 @@ class SharedField:
             for _ in range(self.arity - 2):
                 core = core @ sums
             return core / math.factorial(self.arity - 2)
-        slope = np.zeros((len(sums),) * 2)
+        slope = np.zeros((len(sums),) * 2, sums.dtype)
         for a, b in itertools.permutations(range(self.arity), 2):
             others = [k for k in range(self.arity) if k not in (a, b)]
             block = core.transpose(a, b, *others)

@@ -49,7 +49,7 @@ def propagate(
     with clock.stage("compile"):
         loops.warm_up(RATIOS[options.precision].dtype)
     with clock.stage("plan"):
-        run = _Run(Layout(problem, plan), instance, options, clock, observer)
+        run = Run(Layout(problem, plan), instance, options, clock, observer)
     with ThreadPoolExecutor(max(run.threads - 1, 1)) as pool:
         engine, solution = run.best_of_starts(pool)
     with clock.stage("score"):
@@ -60,7 +60,7 @@ def propagate(
     return solution
 
 
-class _Run:
+class Run:
     def __init__(
         self,
         layout: Layout,

@@ -1,0 +1,164 @@
+"""The radius of an operator's bulk, and the real eigenvalues outside it.
+
+The bulk fills a disc, where no polynomial is smaller than a power. So Arnoldi's method runs on a
+power of the operator: it needs as many products as before, and far less orthogonalising.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fgdsl.theory.jacobian import Jacobian
+from fgdsl.theory.reductions import reduced
+
+_DENSE = 400  # Up to this size, computing every eigenvalue is quicker.
+_RESOLUTION = 0.02  # An outlier this far beyond the bulk has time to emerge from a random start.
+_PATIENCE = 4  # How many times longer one that has begun to emerge is given to converge.
+_TOLERANCE = 1e-6
+_MAX_POWER, _MAX_RANGE = 21, 1e5  # The power is odd, and keeps the outliers within this range.
+_MAX_BASIS, _MAX_NUMBERS = 600, 1 << 28
+_MAX_COPIES = 4
+
+
+def bulk_radius(jacobian: Jacobian, rng: np.random.Generator) -> float:
+    """The growth rate of a perturbation whose messages are independent."""
+    factors, fields = jacobian.factors, jacobian.fields
+    own = float(abs(fields.own).max()) if fields and jacobian.nodes else 0.0
+    if not len(factors.owners):
+        return own
+    if factors.is_narrow and factors.widths.max() == 1:
+        squared = reduced(Jacobian(factors.squared(), jacobian.nodes))
+        ones = squared.state_of(np.ones(len(factors.owners)))
+        return max(own, math.sqrt(growth(squared.__matmul__, ones, 200, tolerance=1e-4)))
+    plain = Jacobian(factors, jacobian.nodes)
+
+    def scrambled(x: np.ndarray) -> np.ndarray:
+        return plain @ (x * np.repeat(rng.choice([-1.0, 1.0], len(factors.widths)), factors.widths))
+
+    steps = int(np.clip(2e7 / plain.size, 30, 2000))
+    return max(own, growth(scrambled, rng.normal(size=plain.size), steps))
+
+
+def growth(
+    step: Callable[[np.ndarray], np.ndarray], vector: np.ndarray, steps: int, tolerance: float = 0
+) -> float:
+    """By power iteration. Steps are taken in pairs, since the rate may have either sign."""
+    rates: list[float] = []
+    vector = vector / np.linalg.norm(vector)
+    for _ in range(steps // 2):
+        vector = step(step(vector))
+        rates.append(float(np.linalg.norm(vector)))
+        if not rates[-1] > 1e-12 * max(rates):
+            return 0.0
+        vector /= rates[-1]
+        if len(rates) > 2 and np.ptp(rates[-3:]) < tolerance * rates[-1]:
+            return math.sqrt(rates[-1])
+    return math.sqrt(np.mean(rates[len(rates) // 2 :]))
+
+
+def edge(radius: float, nodes: int) -> float:
+    """How far the bulk of a finite instance reaches along the real axis."""
+    return radius * (1 + max(0.005, 0.3 * max(nodes, 1) ** (-1 / 3)))
+
+
+@dataclass(frozen=True)
+class Outliers:
+    values: np.ndarray  # By decreasing modulus.
+    patterns: np.ndarray  # A row for each: how its eigenvector moves the beliefs.
+    complete: bool = True
+
+
+def find_outliers(jacobian: Jacobian, beyond: float, rng: np.random.Generator) -> Outliers:
+    """Complex eigenvalues belong to the bulk wherever they lie: the mean operator is symmetric."""
+    if not jacobian.size or not (beyond or jacobian.fields):
+        return Outliers(np.empty(0), np.empty((0, jacobian.nodes)))
+    if jacobian.size <= _DENSE:
+        basis, complete = np.eye(jacobian.size), True
+    else:
+        basis, complete = _dominant_space(jacobian, beyond, rng)
+    images = np.array([jacobian @ row for row in basis]).reshape(basis.shape)
+    values, mixtures = np.linalg.eig(np.linalg.solve(basis @ basis.T, basis @ images.T))
+    wanted = _is_real(values) & (abs(values) > max(beyond, _TOLERANCE))
+    for pole in jacobian.poles:
+        wanted &= abs(values - pole) > 1e-4 * abs(pole)
+    order = np.flatnonzero(wanted)
+    order = order[np.lexsort((-values[order].real, -abs(values[order]).round(6)))]
+    vectors = _real_span(mixtures[:, order]).T @ basis
+    patterns = np.array([jacobian.beliefs(v) for v in vectors]).reshape(-1, jacobian.nodes)
+    lengths = np.linalg.norm(patterns, axis=1)
+    felt = lengths > _TOLERANCE * np.linalg.norm(vectors, axis=1)
+    signs = np.where(patterns.sum(axis=1) < 0, -1, 1)
+    return Outliers(
+        values[order][felt].real, patterns[felt] / (signs * lengths)[felt, None], complete
+    )
+
+
+def _dominant_space(
+    jacobian: Jacobian, beyond: float, rng: np.random.Generator
+) -> tuple[np.ndarray, bool]:
+    """Rows that span the outliers' eigenvectors, and whether all that were seen have converged.
+
+    A symmetry between states repeats eigenvalues, so the basis grows from several vectors at once.
+    """
+    size, band = jacobian.size, int(np.clip(jacobian.factors.widths.max(initial=1), 1, _MAX_COPIES))
+    top = growth(jacobian.__matmul__, rng.random(size) - 0.5, 20)
+    beyond = max(beyond, top / _MAX_RANGE, _TOLERANCE)
+    power = min(_MAX_POWER, int(math.log(_MAX_RANGE) / math.log(max(top / beyond, 1.1))))
+    power = max(1, power - (power + 1) % 2)
+    enough = band * math.ceil(math.log(10 * math.sqrt(jacobian.nodes)) / _RESOLUTION / power)
+    limit = min(_MAX_BASIS, size - band - 1, max(enough, _MAX_NUMBERS // size))
+    basis, hessenberg = np.empty((limit + band, size)), np.zeros((limit + band, limit))
+    for row in range(band):
+        _extend(basis, row, rng.random(size) - 0.5, rng)
+    check = min(enough, limit)
+    for steps in range(1, limit + 1):
+        vector, row = basis[steps - 1] * beyond**-power, steps - 1 + band
+        for _ in range(power):
+            vector = jacobian @ vector
+        hessenberg[: row + 1, steps - 1] = _extend(basis, row, vector, rng)
+        if steps < check:
+            continue
+        values, mixtures = np.linalg.eig(hessenberg[:steps, :steps])
+        errors = np.linalg.norm(hessenberg[steps : row + 1, :steps] @ mixtures, axis=0)
+        seen = _is_real(values) & (abs(values) > 1)
+        settled = seen & (errors < _TOLERANCE * abs(values))
+        spare = steps - (abs(values) > 1).sum()  # Each outlier uses up one step.
+        if (spare >= enough and (seen == settled).all()) or spare >= _PATIENCE * enough:
+            break
+        check = min(limit, steps + max(2, steps // 8))
+    doubtful = seen & ~settled & (abs(values) > (1 + _RESOLUTION) ** power)
+    return _real_span(mixtures[:, settled]).T @ basis[:steps], not doubtful.any()
+
+
+def _extend(
+    basis: np.ndarray, row: int, vector: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Make `vector` the next orthonormal row, and return its components along the rows."""
+    parts, first = np.zeros(row + 1), float(np.linalg.norm(vector))
+    length = first
+    for _ in range(3):
+        overlaps = basis[:row] @ vector
+        vector -= overlaps @ basis[:row]
+        parts[:row] += overlaps
+        before, length = length, float(np.linalg.norm(vector))
+        if length > 0.01 * before:
+            break
+    if length <= 1e-14 * first:  # The rows so far are invariant, so any new one will do.
+        _extend(basis, row, rng.random(len(vector)) - 0.5, rng)
+    else:
+        np.divide(vector, length, out=basis[row])
+        parts[row] = length
+    return parts
+
+
+def _is_real(values: np.ndarray) -> np.ndarray:
+    return abs(values.imag) <= _TOLERANCE * abs(values)
+
+
+def _real_span(vectors: np.ndarray) -> np.ndarray:
+    """Rounding may split a repeated eigenvalue into a conjugate pair."""
+    return vectors.real + vectors.imag

@@ -1,0 +1,118 @@
+"""What the spectrum of a model's operator, or of a bare graph's, says about the hidden values."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fgdsl.theory.jacobian import Factors, Jacobian
+from fgdsl.theory.outliers import Outliers, bulk_radius, edge, find_outliers
+from fgdsl.theory.reductions import Mode, modes, reduced
+from fgdsl.theory.rounding import Signal, round_to_states
+
+_ONE_SIDED = 0.85  # A pattern is one-sided if this much of it survives adding up over the nodes.
+_MAX_PLOTTED = 3200  # The largest operator whose bulk is computed for a picture.
+
+
+@dataclass
+class Analysis:
+    radius: float
+    found: list[tuple[Mode, Outliers]]
+    signals: list[Signal]
+
+    @property
+    def eigenvalues(self) -> np.ndarray:
+        """The outliers, repeated as often as the whole operator repeats them."""
+        parts = [np.repeat(outliers.values, mode.copies) for mode, outliers in self.found]
+        values = np.concatenate(parts)
+        return values[np.argsort(-abs(values).round(6), kind="stable")]
+
+    @property
+    def complete(self) -> bool:
+        return all(outliers.complete for _, outliers in self.found)
+
+    @property
+    def groups(self) -> int:
+        """Each group after the first adds an outlier for each coordinate of a node."""
+        width = max(mode.jacobian.factors.widths.max(initial=1) for mode, _ in self.found)
+        return 1 + math.ceil(max((len(s.values) for s in self.signals), default=0) / width)
+
+    def bulk(self) -> np.ndarray | None:
+        """The other eigenvalues, if the operator is small enough for a dense method."""
+        operators = [mode.jacobian for mode, _ in self.found]
+        if sum(operator.size**3 for operator in operators) > _MAX_PLOTTED**3:
+            return None
+        return np.concatenate([np.linalg.eigvals(o.matrix().toarray()) for o in operators])
+
+
+def analyse(
+    whole: Jacobian, rng: np.random.Generator, shapes: list[tuple[int, int]] | None = None
+) -> Analysis:
+    """Pass each block's states and count as `shapes` if the graph itself is the observation."""
+    parts = modes(whole)
+    radius = max(bulk_radius(mode.jacobian, rng) for mode in parts)
+    found, signals = [], []
+    for mode in parts:
+        mode = dataclasses.replace(mode, jacobian=reduced(mode.jacobian))
+        outliers = find_outliers(mode.jacobian, edge(radius, mode.jacobian.nodes), rng)
+        signal = Signal(outliers.values, outliers.patterns, mode.directions)
+        found.append((mode, outliers))
+        signals.append(_without_density(signal, shapes) if shapes else signal)
+    return Analysis(radius, found, [signal for signal in signals if len(signal.values)])
+
+
+def analyse_graph(edges: np.ndarray, nodes: int, rng: np.random.Generator) -> Analysis:
+    """The plain non-backtracking matrix, which is its own square entry by entry."""
+    analysis = analyse(Jacobian(Factors.of_graph(edges), nodes), rng, [(2, nodes)])
+    if len(values := analysis.eigenvalues):
+        analysis.radius = math.sqrt(abs(values[0]))
+    return analysis
+
+
+def estimate(
+    analysis: Analysis, marginals: Mapping[str, np.ndarray], rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Each node's position in its domain. Empty if no outlier says anything."""
+    if not analysis.signals:
+        return {}
+    return round_to_states(analysis.signals, marginals, analysis.radius, rng)
+
+
+def partition(analysis: Analysis, groups: int, rng: np.random.Generator) -> np.ndarray | None:
+    """Groups of a bare graph, all alike beforehand, so that any direction may mean any group."""
+    if groups < 2 or not analysis.signals:
+        return None
+    signal = dataclasses.replace(analysis.signals[0], directions=np.eye(groups - 1))
+    even = np.broadcast_to(1 / groups, (groups, signal.patterns.shape[1]))
+    return round_to_states([signal], {"": even}, analysis.radius, rng)[""]
+
+
+def _without_density(signal: Signal, shapes: list[tuple[int, int]]) -> Signal:
+    """Take out the patterns that put all nodes in one group, and so only measure their degrees.
+
+    Non-edges cancel those exactly if the model has the graph's density, but not otherwise.
+    """
+    if not len(signal.values):
+        return signal
+    width = len(signal.directions)
+    ends = np.cumsum([count * (states - 1) // width for states, count in shapes])
+    blocks = [
+        part.reshape(len(part), count, (states - 1) // width)
+        for part, (states, count) in zip(
+            np.split(signal.patterns, ends[:-1], 1), shapes, strict=True
+        )
+    ]
+    totals = [block.sum(axis=1) for block in blocks]
+    surviving = sum(np.linalg.norm(total, axis=1) for total in totals)
+    whole = sum(np.linalg.norm(block, axis=2).sum(axis=1) for block in blocks)
+    dense = np.flatnonzero(surviving > _ONE_SIDED * whole)[: max(b.shape[2] for b in blocks)]
+    kept, sums = np.setdiff1d(np.arange(len(signal.values)), dense), np.hstack(totals)
+    patterns = (
+        signal.patterns[kept] - sums[kept] @ np.linalg.pinv(sums[dense]) @ signal.patterns[dense]
+    )
+    patterns /= np.linalg.norm(patterns, axis=1, keepdims=True)
+    return Signal(signal.values[kept], patterns, signal.directions)
