@@ -37,3 +37,8 @@ def summing(function: Callable[..., Any]) -> Callable[..., Any]:
     """A subroutine of plain sums, which may be added in any order so that they vectorise."""
     options = OPTIONS | {"fastmath": {"contract", "reassoc"}}
     return numba.njit(no_cpython_wrapper=True, **options)(function)
+
+
+def spliced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For thin wrappers of a large subroutine, which LLVM would optimise again at each layer."""
+    return numba.njit(inline="always", no_cpython_wrapper=True, **OPTIONS)(function)

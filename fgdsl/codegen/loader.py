@@ -33,6 +33,12 @@ def compiled(source: str, function: str, example: tuple[Any, ...]) -> Callable[.
     return dispatcher
 
 
+def module_name(source: str) -> str:
+    """The name under which other generated modules can import this one."""
+    with _IMPORTING:
+        return _module(source).__name__
+
+
 @functools.cache
 def _module(source: str) -> ModuleType:
     """Numba's cache misses a changed helper, so the name is a hash of all that the code uses."""

@@ -1,21 +1,23 @@
-"""Kernels of the linear form: a model's local functions, pasted into a module of loops.
+"""Kernels of the linear form: loops around a model's own local functions.
 
 The loops are ordinary source files in this package. Each imports `placeholders`, and that line is
-replaced by the generated definitions, so the local functions are inlined where they are called.
+replaced by generated code, so the local functions are inlined where they are called.
 """
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from fgdsl.codegen import local
 
 _PLACEHOLDERS = re.compile(r"^from fgdsl\.codegen\.linear\.placeholders import .*$", re.MULTILINE)
 _LAYOUT = re.compile(r"^from fgdsl\.codegen\.linear\.layout import (\([^)]*\)|.*)$", re.MULTILINE)
 
 _DISPATCH = """
-@subroutine
+@spliced
 def {name}(sites, k, first, second):
     table, places = sites
     c = at(table, places[0, k])
@@ -23,16 +25,26 @@ def {name}(sites, k, first, second):
 """
 
 
-def dispatch(name: str, functions: Sequence[str]) -> str:
+def sites_source(definitions: Mapping[str, str]) -> str:
+    """The module of some local functions, given the source of each by its name."""
+    imports = local.imports()
+    parts = [text.removeprefix(imports) for text in definitions.values()]
+    parts.append(_dispatch("denoise", [f"{name}_natural" for name in definitions], len(local.TILT)))
+    parts.append(_dispatch("output", list(definitions), len(local.AROUND)))
+    return with_loops("each", f"{imports}from fgdsl.jit import spliced", *parts)
+
+
+def _dispatch(name: str, functions: Sequence[str], results: int) -> str:
     """`name(sites, k, first, second)` calls whichever of the functions entry k belongs to."""
-    *others, last = (f"return {function}(c, first, second)" for function in functions)
+    calls = [f"return {function}(c, first, second)" for function in functions]
+    *others, last = calls or [f"return {(0.0,) * results}"]
     tests = (f"    if places[1, k] == {n}:\n        {call}\n" for n, call in enumerate(others))
     return _DISPATCH.format(name=name, branches=f"{''.join(tests)}    {last}")
 
 
 def with_loops(loops: str, *definitions: str) -> str:
     """The module called `loops`, with the definitions in place of its placeholders."""
-    return _PLACEHOLDERS.sub(lambda _: "\n" + "\n\n".join(definitions), _text(loops))
+    return _PLACEHOLDERS.sub(lambda _: "\n".join(definitions), _text(loops))
 
 
 @functools.cache

@@ -9,14 +9,14 @@ from typing import Any
 
 from fgdsl.codegen.linear.placeholders import denoise, output
 from fgdsl.codegen.primitives import larger
-from fgdsl.jit import jit, subroutine
+from fgdsl.jit import jit, spliced, subroutine
 
 _FLAT = 1e-30  # The precision that stands for none.
 _ROUNDING = 1e-14
 MEAN, VARIANCE, VARIANCE_AFTER = range(3)
 
 
-@subroutine
+@spliced
 def moments(priors: Any, is_gaussian: Any, i: int, A: float, B: float) -> tuple[float, float]:
     """A Gaussian prior is already in A and B. Any other may not bear a negative A."""
     if not is_gaussian[i]:
@@ -24,7 +24,7 @@ def moments(priors: Any, is_gaussian: Any, i: int, A: float, B: float) -> tuple[
     return (B / A, 1 / A) if A > _FLAT else (0.0, 1 / _FLAT)
 
 
-@subroutine
+@spliced
 def read_cavities(graph: Any, factor: int, priors: Any, state: Any) -> None:
     """The moments of each variable without this factor."""
     starts, nodes, _, is_gaussian, _ = graph
@@ -46,18 +46,18 @@ def send(graph: Any, e: int, state: Any, A: float, B: float, keep: float) -> Non
         messages[e, n] = damped
 
 
-@subroutine
+@spliced
 def update_sum(graph: Any, row: int, channels: Any, state: Any, keep: float) -> float:
     """Sums over the other edges come from before and after, since one term may dwarf the rest."""
     starts, _, weights, _, floors = graph
     room, first, count = state[2], starts[row], starts[row + 1] - starts[row]
-    omega, V = 0.0, floors[row]
+    omega = V = 0.0
     for k in range(count - 1, -1, -1):
         room[k, VARIANCE_AFTER] = V
         omega += weights[first + k] * room[k, MEAN]
         V += weights[first + k] ** 2 * room[k, VARIANCE]
+    before, V = larger(floors[row] - V, 0.0), larger(V, floors[row])
     log_z, g, h, _, variance = output(channels, row, omega, V)
-    before = 0.0
     for k in range(count):
         w = weights[first + k]
         # This is 1 - h w² v, which removes the edge's own variance from the sum.

@@ -12,78 +12,86 @@ from fgdsl.codegen.linear.layout import (
     LEVER,
     PRODUCT,
     PROFILE,
+    REACTION,
     SPREAD,
     SQUARES,
     VALUE,
     WIDTH,
 )
-from fgdsl.codegen.linear.placeholders import BY_ROWS, PER_ENTRY, denoise, output
+from fgdsl.codegen.linear.placeholders import BY_ROWS, CENTRED, PER_ENTRY, denoise, output
 from fgdsl.codegen.primitives import at, larger, local
-from fgdsl.jit import jit, subroutine, summing
+from fgdsl.jit import jit, spliced, subroutine, summing
 
 
 @subroutine
 def gather(side: Any, k: int, terms: Any) -> tuple[float, float]:
     """The product with the centred matrix, and with its squares."""
     _, total, shift, extra = terms
-    if not PER_ENTRY:
-        side[SQUARES, k] = side[PROFILE, k] * total + side[LEVER, k] ** 2 * extra
-    return side[PRODUCT, k] + side[LEVER, k] * shift, larger(side[SQUARES, k], side[FLOOR, k])
+    squares = side[SQUARES, k] if PER_ENTRY else side[PROFILE, k] * total
+    return side[PRODUCT, k] + side[LEVER, k] * shift, squares + side[LEVER, k] ** 2 * extra
 
 
-@subroutine
-def damp(side: Any, k: int, keep: float, value: float, spread: float) -> None:
-    side[VALUE, k] = keep * side[VALUE, k] + (1 - keep) * value
-    side[SPREAD, k] = keep * side[SPREAD, k] + (1 - keep) * spread
-
-
-@subroutine
+@spliced
 def update_sum(sites: Any, side: Any, k: int, terms: Any) -> None:
-    product, V = gather(side, k, terms)
+    keep, (product, V) = terms[0], gather(side, k, terms)
     side[FIELD, k], side[WIDTH, k] = product - V * side[VALUE, k], V
-    _, g, h, _, _ = output(sites, k, side[FIELD, k], V)
-    damp(side, k, terms[0], g, h)
+    _, g, h, _, _ = output(sites, k, side[FIELD, k], larger(V, side[FLOOR, k]))
+    side[VALUE, k] = keep * side[VALUE, k] + (1 - keep) * g
+    side[SPREAD, k] = keep * side[SPREAD, k] + (1 - keep) * h
 
 
-@subroutine
+@spliced
 def update_variable(sites: Any, side: Any, k: int, terms: Any) -> None:
-    product, A = gather(side, k, terms)
-    side[FIELD, k], side[WIDTH, k] = product + A * side[VALUE, k], A
-    _, mean, variance = denoise(sites, k, A, side[FIELD, k])
-    damp(side, k, terms[0], mean, variance)
+    """The damped g holds echoes of several past means, and the reaction cancels each of them."""
+    keep, (product, A) = terms[0], gather(side, k, terms)
+    A = larger(A, 0.0)
+    side[REACTION, k] = keep * side[REACTION, k] + (A - keep * side[WIDTH, k]) * side[VALUE, k]
+    side[FIELD, k], side[WIDTH, k] = product + side[REACTION, k], A
+    _, side[VALUE, k], side[SPREAD, k] = denoise(sites, k, A, side[FIELD, k])
 
 
 update_line, update_crossing = (update_sum, update_variable)[:: 1 if BY_ROWS else -1]
 
 
+@subroutine
+def squares_of(entries: Any, levers: Any, lever: float) -> Any:
+    """The squares of four entries, once centred."""
+    a, b, c, d = entries
+    if CENTRED:
+        a, b = a - levers[0] * lever, b - levers[1] * lever
+        c, d = c - levers[2] * lever, d - levers[3] * lever
+    return a * a, b * b, c * c, d * d
+
+
 @summing
-def multiply(four: Any, vectors: Any, sums: Any) -> None:
-    """The four lines times vectors[0] into sums[:4], and their squares times vectors[1]."""
+def multiply(four: Any, levers: Any, vectors: Any, sums: Any) -> None:
+    """The four lines times the values into sums[:4], and their squares times the spreads."""
     real, size = vectors.dtype.type, vectors.shape[1]
-    u, w = at(vectors, 0), at(vectors, size)
+    u, w, lever = at(vectors, 0), at(vectors, size), at(vectors, 2 * size)
     s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = real(0)
     for i in range(size):
         a, b, c, d = real(four[0][i]), real(four[1][i]), real(four[2][i]), real(four[3][i])
         s0, s1, s2, s3 = s0 + a * u[i], s1 + b * u[i], s2 + c * u[i], s3 + d * u[i]
         if PER_ENTRY:
-            t0, t1 = t0 + a * a * w[i], t1 + b * b * w[i]
-            t2, t3 = t2 + c * c * w[i], t3 + d * d * w[i]
+            a, b, c, d = squares_of((a, b, c, d), levers, lever[i])
+            t0, t1, t2, t3 = t0 + a * w[i], t1 + b * w[i], t2 + c * w[i], t3 + d * w[i]
     for n, value in enumerate((s0, s1, s2, s3, t0, t1, t2, t3)):
         sums[n] = value
 
 
 @summing
-def add_back(four: Any, weights: Any, out: Any) -> None:
+def add_back(four: Any, levers: Any, vectors: Any, weights: Any, out: Any) -> None:
     """The transpose of `multiply`."""
     real, size = out.dtype.type, out.shape[1]
-    u, w = at(out, 0), at(out, size)
+    u, w, lever = at(out, 0), at(out, size), at(vectors, 2 * size)
     s0, s1, s2, s3 = real(weights[0]), real(weights[1]), real(weights[2]), real(weights[3])
     t0, t1, t2, t3 = real(weights[4]), real(weights[5]), real(weights[6]), real(weights[7])
     for i in range(size):
         a, b, c, d = real(four[0][i]), real(four[1][i]), real(four[2][i]), real(four[3][i])
         u[i] += a * s0 + b * s1 + c * s2 + d * s3
         if PER_ENTRY:
-            w[i] += a * a * t0 + b * b * t1 + c * c * t2 + d * d * t3
+            a, b, c, d = squares_of((a, b, c, d), levers, lever[i])
+            w[i] += a * t0 + b * t1 + c * t2 + d * t3
 
 
 @jit
@@ -92,20 +100,18 @@ def along(
 ) -> None:
     """Update a share of the lines, and sum them into `out`, weighted by their new values.
 
-    `known` has each line's unit, the part of its product that `vectors` leaves out, and the part
-    of its value that `out` leaves out.
+    `vectors` has the other side's values, spreads and levers. `known` has each line's unit, the
+    part of its product that `vectors` leaves out, the part of its value that `out` leaves out, and
+    its lever in its own unit.
     """
-    size, last = lines.shape[1], share[1] - 1
+    real, size, last = vectors.dtype.type, lines.shape[1], share[1] - 1
     sums = local(side.dtype.type, 8)
     out[:] = 0
     for first in range(share[0], share[1], 4):
-        four = (
-            at(lines, first * size),
-            at(lines, min(first + 1, last) * size),
-            at(lines, min(first + 2, last) * size),
-            at(lines, min(first + 3, last) * size),
-        )
-        multiply(four, vectors, sums)
+        a, b, c, d = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        four = at(lines, a * size), at(lines, b * size), at(lines, c * size), at(lines, d * size)
+        levers = real(known[3, a]), real(known[3, b]), real(known[3, c]), real(known[3, d])
+        multiply(four, levers, vectors, sums)
         for n in range(4):
             k = first + n
             if k > last:
@@ -115,7 +121,7 @@ def along(
             side[PRODUCT, k], side[SQUARES, k] = known[1, k] + unit * sums[n], unit**2 * sums[n + 4]
             update_line(sites, side, k, terms)
             sums[n], sums[n + 4] = unit * (side[VALUE, k] - known[2, k]), unit**2 * side[SPREAD, k]
-        add_back(four, sums, out)
+        add_back(four, levers, vectors, sums, out)
 
 
 @jit

@@ -12,6 +12,6 @@ LocalFunction = Callable[[Sites, int, float, float], tuple[float, ...]]
 
 denoise: LocalFunction  # (A, B) to log_z, mean and variance.
 output: LocalFunction  # (omega, V) to log_z, g, -dg/domega, mean and variance.
-integrate: LocalFunction  # Either of them.
 BY_ROWS: bool  # Whether the matrix lies in memory row by row.
+CENTRED: bool  # Whether its column means are removed.
 PER_ENTRY: bool  # Whether variances are carried through the square of each entry.

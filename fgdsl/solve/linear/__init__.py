@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 METHODS = ("rbp", "amp", "vamp", "swamp")
 # Exact BP on a sum of discrete variables is tried first, up to this arity or this much work.
-_MAX_ARITY, _MAX_COUNTING = 64, 1e8
+_MAX_ARITY, _MAX_COUNTING = 64, 2e6
 
 
 def recognise(store: Store, options: Options) -> Route | None:

@@ -1,8 +1,4 @@
-"""G-AMP on a dense matrix, with its column means removed where they matter.
-
-With F = F0 + 1 w', the sum s = w'x is one more variable. It enters every row, and a row of its own
-ties it to x. Both of its updates are Gaussian.
-"""
+"""G-AMP on a dense matrix, with its column means removed where they matter."""
 
 from __future__ import annotations
 
@@ -16,6 +12,7 @@ from fgdsl.codegen.linear.layout import (
     LEVER,
     PRODUCT,
     PROFILE,
+    ROWS,
     SPREAD,
     SQUARES,
     VALUE,
@@ -23,7 +20,7 @@ from fgdsl.codegen.linear.layout import (
 )
 from fgdsl.codegen.loader import compiled
 from fgdsl.ir.products import multiply
-from fgdsl.solve.linear.problem import Problem, squares_times
+from fgdsl.solve.linear.problem import Problem
 from fgdsl.solve.linear.solver import Solver, Start, amp_log_z
 from fgdsl.solve.linear.survey import Survey
 from fgdsl.solve.options import Options
@@ -32,24 +29,22 @@ _NARROW_GAIN = 3e-4  # How far the residual may fall on 16 bits before an exact 
 
 
 def source(problem: Problem, survey: Survey) -> str:
-    flags = f"BY_ROWS, PER_ENTRY = {survey.lines.by_rows}, {survey.needs_entries}"
-    return problem.source("passes", flags)
+    flags = survey.lines.by_rows, survey.needs_entries, survey.needs_entries and survey.removes_mean
+    return problem.source("passes", f"BY_ROWS, PER_ENTRY, CENTRED = {flags}")
 
 
 class Amp(Solver):
     def __init__(self, problem: Problem, survey: Survey, start: Start, options: Options) -> None:
         super().__init__(problem)
         self._survey, self._tolerance = survey, options.tolerance
-        self._sums, self._variables = sums, variables = [np.zeros((9, n)) for n in problem.shape]
+        self._sums, self._variables = sums, variables = [np.zeros((ROWS, n)) for n in problem.shape]
         self.mean, self.variance, self.B, self.A = variables[VALUE : WIDTH + 1]
         self.mean[:], self.variance[:] = start.mean, start.variance
         sums[PROFILE], sums[LEVER] = survey.row_profile, survey.removes_mean
         variables[PROFILE], variables[LEVER] = survey.column_profile, survey.means
         widths = survey.row_profile * (survey.column_profile @ problem.prior_moments[1])
         sums[FLOOR] = problem.floors(widths)
-        self._squared_means = survey.means**2
-        self._s = self._s_variance = self._A_s = self._B_s = 0.0
-        self._omega_s = self._V_s = self._g_s = 0.0
+        self._mean = _MeanRemoval(survey.means) if survey.removes_mean else None
         sides = (problem.channels.arrays, sums), (problem.priors.arrays, variables)
         along, self._crossing = sides[:: 1 if survey.lines.by_rows else -1]
         text = source(problem, survey)
@@ -59,8 +54,7 @@ class Amp(Solver):
         self._last_exact = 1.0
         if not survey.lines.by_rows:  # Later, each pass leaves these for the next step.
             sums[PRODUCT] = multiply(survey.lines.array.T, self.mean)
-            if survey.needs_entries:
-                sums[SQUARES] = squares_times(survey.lines.array.T, self.variance)
+            sums[SQUARES] = survey.row_profile * (survey.column_profile @ self.variance)
 
     def step(self, damping: float, residual: float) -> None:
         if not self.is_provisional:
@@ -78,30 +72,48 @@ class Amp(Solver):
                 self._across(*self._crossing, terms(damping))
 
     def _terms_of_sums(self, damping: float) -> tuple[float, ...]:
-        survey, shift = self._survey, 0.0
-        if survey.removes_mean:
-            total, self._V_s = survey.means @ self.mean, self._squared_means @ self.variance
-            omega, gain = total - self._V_s * self._g_s, 1 / (1 + self._A_s * self._V_s)
-            self._s, self._s_variance = gain * (omega + self._V_s * self._B_s), gain * self._V_s
-            self._omega_s, shift = omega, self._s - total
-        return damping, survey.column_profile @ self.variance, shift, self._s_variance
+        extras = self._mean.to_sums(self.mean, self.variance) if self._mean else (0.0, 0.0)
+        return damping, self._survey.column_profile @ self.variance, *extras
 
     def _terms_of_variables(self, damping: float) -> tuple[float, ...]:
-        survey, h, shift, h_s = self._survey, self._sums[SPREAD], 0.0, 0.0
-        if survey.removes_mean:
-            total, self._A_s = self._sums[VALUE].sum(), max(h.sum(), 0.0)
-            self._B_s, gain = total + self._A_s * self._s, 1 / (1 + self._A_s * self._V_s)
-            self._g_s, h_s = gain * (self._B_s - self._A_s * self._omega_s), gain * self._A_s
-            shift = self._g_s - total
-        return damping, survey.row_profile @ h, shift, h_s
+        g, h = self._sums[VALUE], self._sums[SPREAD]
+        extras = self._mean.to_variables(g, h, damping) if self._mean else (0.0, 0.0)
+        return damping, self._survey.row_profile @ h, *extras
 
     def log_z(self) -> float:
-        sums, share = self._sums, 0.0
-        if self._survey.removes_mean:
-            spread = 1 + self._A_s * self._V_s
-            share = 0.5 * (1 - 1 / spread - math.log(spread))
-        means = sums[FIELD] + sums[WIDTH] * sums[VALUE]
-        return amp_log_z(self, means, sums[SQUARES], sums[VALUE]) + share
+        g, _, omega, V = self._sums[VALUE : WIDTH + 1]
+        return amp_log_z(self, omega + V * g, V, g) + (self._mean.log_z if self._mean else 0)
+
+
+class _MeanRemoval:
+    """With F = F0 + 1 w', the sum s = w'x is one more variable.
+
+    It enters every row, and a row of its own ties it to x. Each method returns what turns the other
+    side's products with F into those of this larger system, and what its variances gain.
+    """
+
+    def __init__(self, means: np.ndarray) -> None:
+        self._w, self._squares = means, means**2
+        self._omega = self._V = self._g = 0.0  # Of its row.
+        self._s = self._A = self._B = self._reaction = 0.0
+
+    def to_sums(self, mean: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
+        total, self._V = self._w @ mean, self._squares @ variance
+        self._omega, gain = total - self._V * self._g, 1 / (1 + self._A * self._V)
+        self._s = gain * (self._omega + self._V * self._B)
+        return self._s - total, gain * self._V
+
+    def to_variables(self, g: np.ndarray, h: np.ndarray, keep: float) -> tuple[float, float]:
+        total, A = g.sum(), max(h.sum(), 0.0)
+        self._reaction = keep * self._reaction + (A - keep * self._A) * self._s
+        self._A, self._B, gain = A, total + self._reaction, 1 / (1 + A * self._V)
+        self._g = gain * (self._B - A * self._omega)
+        return self._g - total, gain * A
+
+    @property
+    def log_z(self) -> float:
+        spread = 1 + self._A * self._V
+        return 0.5 * (1 - 1 / spread - math.log(spread))
 
 
 class _Pass:
@@ -127,8 +139,9 @@ class _Pass:
         wide = exact.dtype if precision == 32 else np.float64
         for array, units, real in ((exact, 1, wide), (survey.narrow, survey.units, np.float32)):
             if array is not None:
-                known, vectors = np.zeros((3, count)), np.zeros((2, size), real)
-                known[0], outs = units, np.zeros((threads, 2, size), real)
+                known, vectors = np.zeros((4, count)), np.zeros((3, size), real)
+                known[0], known[3], vectors[2] = units, along[1][LEVER] / units, crossing[LEVER]
+                outs = np.zeros((threads, 2, size), real)
                 self._forms.append((array, known, vectors, outs))
                 example = array, (0, 0), known, vectors, outs[0], *along, (0.0,) * 4
                 self._kernel = compiled(source, "along", example)
@@ -137,7 +150,7 @@ class _Pass:
         array, known, vectors, outs = self._forms[narrow]
         values, sums = self._crossing[VALUE : SPREAD + 1], self._crossing[PRODUCT : SQUARES + 1]
         shares, along = self._lines.shares, self._along
-        vectors[:] = values - self._anchor if narrow else values
+        vectors[:2] = values - self._anchor if narrow else values
         self._lines.on_each_share(
             lambda t: self._kernel(array, shares[t], known, vectors, outs[t], *along, terms)
         )
@@ -146,4 +159,4 @@ class _Pass:
             sums += outs[t]
         if not narrow and len(self._forms) > 1:
             self._anchor[0], self._carried[0] = values[0], sums[0]
-            self._forms[1][1][1:] = along[1][[PRODUCT, VALUE]]
+            self._forms[1][1][1:3] = along[1][[PRODUCT, VALUE]]

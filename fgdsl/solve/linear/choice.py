@@ -25,7 +25,7 @@ _MAX_DENSIFIED = 200_000_000  # Entries.
 _MAX_SWEPT = 50_000_000
 # Multiplications in a factorisation: one that every step can afford, at a pinch, and only once.
 _CHEAP, _AFFORDABLE, _POSSIBLE = 3e7, 1e10, 4e12
-_VAMP_DAMPING, _SECOND_TRY = 0.3, 0.7
+_RELAXED_DAMPING, _VAMP_DAMPING, _SECOND_TRY = 0.2, 0.3, 0.7
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ class Planner:
         rows, columns = problem.shape
         terms = self._survey.terms if is_dense(problem.matrix) else problem.matrix.nnz / rows
         is_sparse = not is_dense(problem.matrix) or terms < min(_FEW_TERMS, columns / 4)
-        if is_sparse:
+        may_be_exact = problem.is_gaussian and terms * rows < rows + columns
+        if is_sparse or may_be_exact:
             yield self._rbp(f"each sum has about {terms:.3g} terms")
             yield from self._vamps(safer) if self._work <= _AFFORDABLE else ()
             return
@@ -134,6 +135,7 @@ class Planner:
             reason,
             lambda start: RelaxedBp(problem, graph, start),
             lambda: problem.source("cavities"),
+            0.0 if problem.is_gaussian else _RELAXED_DAMPING,
         )
 
     def _swept(self, reason: str) -> Attempt:
@@ -142,7 +144,7 @@ class Planner:
             "swamp",
             reason,
             lambda start: swept.SweptAmp(problem, start, seed),
-            lambda: swept.source(problem),
+            lambda: problem.source("swept"),
         )
 
     def _vamps(self, reason: str, always: bool = False) -> Iterator[Attempt]:
@@ -161,6 +163,6 @@ class Planner:
             "vamp",
             reason if shared else f"{reason}; each entry has its own variance",
             lambda start: Vamp(problem, start, shared),
-            lambda: f"{problem.priors.source('tilt')}\n\n{problem.channels.source('around')}",
+            lambda: "",
             _VAMP_DAMPING,
         )

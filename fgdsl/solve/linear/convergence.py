@@ -59,8 +59,8 @@ class Watch:
     Beliefs that creep one way are crossing a plateau, which damping would only lengthen.
     """
 
-    def __init__(self, damping: float, adapts: bool) -> None:
-        self.damping, self._adapts = damping, adapts
+    def __init__(self, damping: float, most: float) -> None:
+        self.damping, self._most = damping, most
         self._recent = (math.inf, math.inf)
         self._reset()
 
@@ -68,25 +68,24 @@ class Watch:
         self._best, self._swings, self._idle, self._far = math.inf, 0, 0.0, 0.0
 
     def verdict(self, residual: float, alignment: float) -> str | None:
-        """ "diverged", "stalled", or None to go on."""
+        """None to go on; otherwise what has gone wrong."""
         if residual == math.inf:
             return "diverged"
         pace, (earlier, last) = 1 - self.damping, self._recent
         self._recent = last, residual
-        swings = alignment < -0.5 and residual > max(0.8 * earlier, _ROUNDING)
+        swings = alignment < -0.7 and residual > max(0.8 * earlier, _ROUNDING)
         self._swings = self._swings + 1 if swings else 0
         self._far = self._far + pace if residual > _FAR else 0
-        if residual < 0.9 * self._best or residual < _ROUNDING:
+        if residual < max(0.7 * self._best, _ROUNDING) or earlier == math.inf:
             self._best, self._idle = residual, 0
-        elif alignment < 0.95:
-            self._idle += pace
         else:
-            self._idle += 0.1 * pace
+            creeps = alignment > 1 - 0.05 * pace**2
+            self._idle += 0.1 * pace if creeps else pace
         if self._far > 2 * _PATIENCE:
             return "diverged"
         if self._swings < 3 and self._idle < _PATIENCE:
             return None
-        if self._adapts and self.damping < _DAMPINGS[-1]:
-            self.damping = next(damping for damping in _DAMPINGS if damping > self.damping)
+        if stronger := [damping for damping in _DAMPINGS if self.damping < damping <= self._most]:
+            self.damping = stronger[0]
             self._reset()
         return "stalled" if self._idle >= _PATIENCE else None

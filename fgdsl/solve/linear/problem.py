@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fgdsl.codegen.linear import with_loops
 from fgdsl.errors import ContradictionError, FgdslError
 from fgdsl.forms.linear import Channel, LinearForm, Z
 from fgdsl.forms.linear_matrix import Matrix, affine, is_dense, stack
@@ -15,7 +16,7 @@ from fgdsl.forms.linear_quadratic import Couplings
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.model import Declaration
-from fgdsl.solve.linear.sites import Sites, module
+from fgdsl.solve.linear.sites import Sites
 from fgdsl.solve.local import Local, channel_of, prior_of
 from fgdsl.solve.solution import Stopwatch
 
@@ -72,8 +73,8 @@ class Problem:
 
     def source(self, loops: str, *constants: str) -> str:
         """The module of those loops, around this model's denoiser and output function."""
-        priors = self.priors.definitions("denoise", "tilt")
-        return module(loops, *constants, priors, self.channels.definitions("output", "around"))
+        imports = self.priors.importing("denoise"), self.channels.importing("output")
+        return with_loops(loops, *imports, "", *constants)
 
     @cached_property
     def is_gaussian(self) -> bool:
@@ -110,7 +111,7 @@ class Problem:
         """The least variance of each sum, given its variance under the priors.
 
         Once discrete unknowns are nearly certain, no sum lies near a channel's edge, and they would
-        forget what made them certain. So a sum keeps about the variance of one of its terms.
+        forget what made them certain. So noise is added, up to the variance of one term.
         """
         is_discrete = all(prior.values is not None for prior in self.priors.locals)
         keeps_a_term = is_discrete & ~self.channels.is_gaussian

@@ -174,4 +174,5 @@ class RelaxedBp(Solver):
         return self.mean, self.variance
 
     def log_z(self) -> float:
+        self._fixed[-1][:] *= 1e-20  # The floors are no part of the model.
         return self._sweep(1.0) + total(self._log_z) + self._graph.couplings.constant

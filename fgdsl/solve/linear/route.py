@@ -37,7 +37,7 @@ class LinearRoute:
 
     def describe(self, options: Options) -> Description:
         with self._planned(options, Stopwatch()) as (problem, (first, *others)):
-            source = first.source()
+            source = "\n\n".join([problem.priors.source, problem.channels.source, first.source()])
         updates = {"each step": UPDATES[first.method]}
         forms = {name: ["unary, the prior"] for name in problem.prior_of}
         forms |= {family.name: ["unary, folded into the prior"] for family in self.form.unary}
@@ -53,7 +53,7 @@ class LinearRoute:
             forms.setdefault(term.family.name, []).append(f"quadratic: {term.frame.size:,} terms")
         safer = dict.fromkeys(other.method for other in others if other.method != first.method)
         reason = first.reason + (f"; if it fails, {', then '.join(safer)}" if safer else "")
-        return Description(first.method, reason, forms, updates, source)
+        return Description(first.method, reason, forms, updates, source.strip())
 
     @contextlib.contextmanager
     def _planned(

@@ -19,6 +19,8 @@ from fgdsl.solve.linear.start import choose_start
 from fgdsl.solve.options import Options
 from fgdsl.solve.solution import Observer, Rotation, Solution
 
+_MOST_DAMPING = 0.7  # While there is a safer method to move to.
+
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -51,16 +53,18 @@ class Run:
 
     def _iterate(self, attempt: Attempt, solver: Solver, is_last: bool) -> _Outcome:
         options, problem, residual = self.options, self.problem, 1.0
-        gauge = Gauge(list(problem.unknowns.spans.values()), solver.mean, solver.variance)
-        adapts, tolerance = options.damping is None, options.tolerance
-        watch = Watch(
-            float(attempt.damping if options.damping is None else options.damping), adapts
+        gauge = Gauge(list(problem.unknowns.spans.values()), *solver.watched)
+        watch, tolerance = (
+            Watch(attempt.damping, 1 if is_last else _MOST_DAMPING),
+            options.tolerance,
         )
+        if options.damping is not None:
+            watch = Watch(float(options.damping), most=0)
         first = self._iterations + 1
         for self._iterations in range(first, options.max_iter + 1):
             damping = watch.damping
             solver.step(damping, residual)
-            moved, alignment = gauge.measure(solver.mean, solver.variance)
+            moved, alignment = gauge.measure(*solver.watched)
             residual = 0.0 if solver.is_exact else moved / (1 - damping)
             figures = {"iteration": self._iterations, "residual": residual, "damping": damping}
             if residual < math.inf:

@@ -8,13 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from fgdsl.codegen import linear, local
-from fgdsl.codegen.loader import compiled
+from fgdsl.codegen.loader import compiled, module_name
 from fgdsl.solve.local import Local
 from fgdsl.solve.solution import Stopwatch
 
 Function = Literal["around", "tilt"]
 _RESULTS = {"around": len(local.AROUND), "tilt": len(local.TILT)}
-_NOTHING = "\n@subroutine\ndef {name}(sites, k, first, second):\n    return {zeros}\n"
 
 
 class Sites:
@@ -29,7 +28,8 @@ class Sites:
         # Locals of one shape share their code, whatever their coefficients.
         sources = [each.source for each in self.locals]
         distinct = dict(zip(sources, self.locals, strict=True))
-        self._named = {f"{kind}{k}": each for k, each in enumerate(distinct.values())}
+        named = {f"{kind}{k}": each for k, each in enumerate(distinct.values())}
+        self.source = linear.sites_source({name: each.module(name) for name, each in named.items()})
         places, start = np.empty((2, self.size), np.int64), 0
         places[1] = self.by_entry([list(distinct).index(source) for source in sources])
         shares = np.split(places[0], np.cumsum(self._sizes, dtype=int)[:-1])
@@ -49,13 +49,9 @@ class Sites:
     def is_gaussian(self) -> np.ndarray:
         return self.by_entry([each.is_gaussian for each in self.locals]).astype(bool)
 
-    def definitions(self, name: str, function: Function) -> str:
-        """Source for `name(arrays, k, first, second)`, which is that function of entry k."""
-        if not self.locals:
-            return _NOTHING.format(name=name, zeros=(0.0,) * _RESULTS[function])
-        bodies = (each.module(n).removeprefix(local.imports()) for n, each in self._named.items())
-        calls = [n if function == "around" else f"{n}_natural" for n in self._named]
-        return "\n".join([*bodies, linear.dispatch(name, calls)])
+    def importing(self, function: str) -> str:
+        """The line by which a module of loops gets `denoise` or `output`."""
+        return f"from {module_name(self.source)} import {function}"
 
     def around(self, centre: Any, variance: Any) -> np.ndarray:
         """As `Local.around`: log_z, slope, curvature, mean and variance."""
@@ -65,19 +61,12 @@ class Sites:
         """As `Local.tilt`: log_z, mean and variance."""
         return self._at_each("tilt", A, B)
 
-    def source(self, function: Function) -> str:
-        return module("each", self.definitions("integrate", function))
-
     def _at_each(self, function: Function, *given: Any) -> np.ndarray:
         columns = (np.full(self.size, values, float) for values in given)
         arguments = self.arrays, *columns, np.empty((_RESULTS[function], self.size))
         if self.size:
             if function not in self._loops:
                 with self._clock.stage("compile"):
-                    self._loops[function] = compiled(self.source(function), "each", arguments)
+                    self._loops[function] = compiled(self.source, function, arguments)
             self._loops[function](*arguments)
         return arguments[-1]
-
-
-def module(loops: str, *definitions: str) -> str:
-    return linear.with_loops(loops, local.imports(), *definitions)

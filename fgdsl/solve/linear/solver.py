@@ -31,6 +31,11 @@ class Solver:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
+    @property
+    def watched(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and variances whose change is the residual."""
+        return self.mean, self.variance
+
     def step(self, damping: float, residual: float) -> None:
         """Update every message once, given the last step's residual."""
         raise NotImplementedError

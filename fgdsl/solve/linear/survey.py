@@ -16,6 +16,7 @@ from fgdsl.jit import jit, summing
 ENTRIES_PER_THREAD = 400_000  # Below this, waking a thread costs what it saves.
 _WORTH_NARROWING = 1 << 21
 _WIDEST_RANGE = 1e3  # Of the variances across a line, if 16 bits are to hold all its entries.
+_UNEVEN = 0.7
 _SAMPLED_ROWS = 96
 _CONSTANT = 1e-12  # A column is constant if its variance is this share of its mean square.
 
@@ -88,7 +89,11 @@ class Survey:
         self.excess = weight * max(abs(correlation - 1) - 6 / len(sample), 0)
         squares -= squares.mean(axis=1, keepdims=True)
         blocks = _overlap(squares) / (_off_diagonal_sum(squares**2 @ (squares**2).T) or 1)
-        self.needs_entries = blocks > 2 and not self.removes_mean
+        # A few large rows make the column profile noisy, and the other way about.
+        is_uneven = any(
+            p.std() > _UNEVEN * p.mean() for p in (self.row_profile, self.column_profile)
+        )
+        self.needs_entries = blocks > 2 or is_uneven
 
 
 def _has_mean(means: np.ndarray, squares: np.ndarray, rows: int) -> bool:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fgdsl.codegen.loader import compiled
 from fgdsl.forms.linear_matrix import as_sparse
 from fgdsl.solve.linear.problem import Problem
-from fgdsl.solve.linear.sites import module
 from fgdsl.solve.linear.solver import Solver, Start, amp_log_z
-
-
-def source(problem: Problem) -> str:
-    return module("swept", problem.priors.definitions("denoise", "tilt"))
 
 
 class SweptAmp(Solver):
@@ -26,17 +23,21 @@ class SweptAmp(Solver):
         self.mean, self.variance, self.B, self.A = self._variables
         self.mean[:], self.variance[:] = start.mean, start.variance
         self._rng = np.random.default_rng([seed, 2])
+        self._kernel: Callable[..., None] | None = None
 
     def step(self, damping: float, residual: float) -> None:
-        problem, V = self.problem, np.maximum(self._squares @ self.variance, self._floors)
-        _, g, h, _, _ = problem.channels.around(self._matrix @ self.mean - V * self._g, V)
-        sums = np.column_stack([g, h, self._g, np.zeros((len(g), 2))])
+        problem, V = self.problem, self._squares @ self.variance
+        omega = self._matrix @ self.mean - V * self._g
+        _, g, h, _, _ = problem.channels.around(omega, np.maximum(V, self._floors))
+        sums = np.column_stack([omega, V, g, h, np.zeros((len(g), 2)), self._g, self._floors])
         order = self._rng.permutation(len(self.mean))
-        arguments = self._columns, order, problem.priors.arrays, self._variables, sums, damping
-        with problem.clock.stage("compile"):
-            sweep = compiled(source(problem), "sweep", arguments)
-        sweep(*arguments)
-        self._g = sums[:, 2]
+        sites = problem.priors.arrays, problem.channels.arrays
+        arguments = self._columns, order, *sites, self._variables, sums, damping
+        if self._kernel is None:
+            with problem.clock.stage("compile"):
+                self._kernel = compiled(problem.source("swept"), "sweep", arguments)
+        self._kernel(*arguments)
+        self._g = sums[:, -2]
 
     def log_z(self) -> float:
         return amp_log_z(self, self._matrix @ self.mean, self._squares @ self.variance, self._g)

@@ -14,7 +14,7 @@ from fgdsl.solve.linear.problem import Problem, squares_times
 from fgdsl.solve.linear.solver import Solver, Start, total
 
 _RATIO = 1e-5  # A site's precision stays within this factor of its cavity's, which keeps G tame.
-_WEAKEST_SITE = 0.01  # Relative to the precision of the prior.
+_WEAKEST_SITE = 0.01  # Of the prior's precision. It stands in for a site that would be negative.
 
 
 class Covariance:
@@ -94,18 +94,23 @@ class Vamp(Solver):
         pool = self._covariance.pool
         self._is_unused = norms == 0
         self._widest = pool(prior_variance / unit**2)
+        is_gaussian = pool(problem.priors.is_gaussian.astype(float)) == 1
+        self._weakest = np.where(is_gaussian, _RATIO**3, _WEAKEST_SITE) / self._widest
         self._floors = pool(problem.floors(squares_times(matrix, prior_variance)))
         self.mean, self.variance = start.mean, start.variance
         self._omega = matrix @ start.mean
-        self._V = np.maximum(pool(squares_times(matrix, start.variance)), self._floors)
+        self._V = pool(squares_times(matrix, start.variance))
         precision = 1 / pool(np.maximum(start.variance / unit**2, 1e-22 * self._widest.max()))
         self._x_sites = np.array([precision, precision * start.mean / unit])
         self._z_sites = self._channel_sites()
+        self._A = self._B = np.zeros(len(unit))
         self._is_first = True
 
     def step(self, damping: float, residual: float) -> None:
         if not self._is_first:
-            self._x_sites += (1 - damping) * (self._prior_sites() - self._x_sites)
+            # A prior's site is damped in its variance, so that one lucky step cannot lock it in.
+            old, new = _inverted(self._x_sites), _inverted(self._prior_sites())
+            self._x_sites = _inverted(damping * old + (1 - damping) * new)
             self._z_sites += (1 - damping) * (self._channel_sites() - self._z_sites)
         self._is_first = False
         try:
@@ -116,20 +121,26 @@ class Vamp(Solver):
         self.A[self._is_unused] = self.B[self._is_unused] = 0
         self._log_z, self.mean, self.variance = self.problem.priors.tilt(self.A, self.B)
 
+    @property
+    def watched(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sites may still be moving when the beliefs are already certain."""
+        return self.mean, self.variance + self._unit**2 / (self._A + self._x_sites[0])
+
     def _prior_sites(self) -> np.ndarray:
         """Precision and shift. Where the precision is held back, the mean still matches."""
         A, variance = self._A, self._covariance.pool(self.variance / self._unit**2)
         variance = np.maximum(variance, 1 / (A / _RATIO + 1 / (_RATIO * self._widest)))
-        weakest = np.maximum(_RATIO * A, _WEAKEST_SITE / self._widest)
+        # Only the wide form loses digits to a weak site.
+        weakest = np.maximum(A * (_RATIO if self._is_wide else _RATIO**2), self._weakest)
         precision = np.maximum(1 / variance - A, weakest)
         return np.array([precision, (precision + A) * self.mean / self._unit - self._B])
 
     def _channel_sites(self) -> np.ndarray:
-        pool, V = self._covariance.pool, self._V
+        pool, V = self._covariance.pool, np.maximum(self._V, self._floors)
         _, g, h, mean, variance = self.problem.channels.around(self._omega, V)
         ratio = pool(V * h) / np.maximum(pool(variance / V), _RATIO**2)
-        precision = np.maximum(ratio, _RATIO) / V
-        return np.array([precision, g + precision * mean])
+        precision = np.maximum(ratio, 1e-3 * _RATIO * min(1, len(self._unit) / len(V))) / V
+        return np.array([precision, g + precision * mean]) / (1 + precision * (V - self._V))
 
     def _solve(self) -> None:
         """The Gaussian model's cavities: (A, B) for the unknowns and (omega, V) for the sums."""
@@ -149,15 +160,14 @@ class Vamp(Solver):
             by_column, by_row = covariance.short, covariance.long
         self._A = _odds(*by_column) / sd**2
         self._B = move / sd + self._A * (centre + sd * move)
-        self._V_unfloored = _odds(*by_row) / weight**2
-        self._V = np.maximum(self._V_unfloored, self._floors)
-        self._sum_means, self._g = y - left / weight, weight * left
+        self._V = _odds(*by_row) / weight**2
+        self._sum_means, self._g = F @ (centre + sd * move), weight * left
         self._omega = self._sum_means - self._V * self._g
         self._x_centre, self._energy = centre, left @ left + move @ move + covariance.log_det
 
     def log_z(self) -> float:
         """The Gaussian model's, with each site's integral against its cavity made the true one."""
-        A, B, V, g, centre = self._A, self._B, self._V_unfloored, self._g, self._x_centre
+        A, B, V, g, centre = self._A, self._B, self._V, self._g, self._x_centre
         spread = 1 + A / self._x_sites[0]
         tilts = (centre * (2 * B - A * centre) + B * B / self._x_sites[0]) / spread - np.log(spread)
         widening = 1 + V * self._z_sites[0]
@@ -175,6 +185,11 @@ class Vamp(Solver):
         else:
             variance = np.square(self._covariance.half(scaled)).sum(axis=0)
         return rows @ self.mean, np.maximum(variance, 0)
+
+
+def _inverted(sites: np.ndarray) -> np.ndarray:
+    """From precision and shift to variance and mean, or back."""
+    return np.array([1 / sites[0], sites[1] / sites[0]])
 
 
 def _odds(seen: np.ndarray, rest: np.ndarray) -> np.ndarray:
