@@ -19,7 +19,9 @@ def test_a_result_has_the_shapes_of_the_contract():
     assert marginals.shape == (3000, 3) and draw.data["G"].shape[1] == 2
     np.testing.assert_allclose(marginals.sum(axis=1), 1)
     np.testing.assert_allclose(result.mean["g"], marginals @ [0, 1, 2])
-    np.testing.assert_allclose(result.variance["g"], marginals @ [0, 1, 4] - result.mean["g"] ** 2, atol=1e-12)
+    np.testing.assert_allclose(
+        result.variance["g"], marginals @ [0, 1, 4] - result.mean["g"] ** 2, atol=1e-12
+    )
     assert (result.estimate["g"] == marginals.argmax(axis=1)).all()
     assert (result.method, result.converged, result.params["q"]) == ("bp", True, 3)
     assert result.timings["iterate"] > 0 and result.log_evidence == result.log_z
@@ -35,7 +37,10 @@ def test_arrays_have_the_shape_of_their_plate(plate, shape, tmp_path):
     assert np.nanmax(np.abs(result.mean["s"] - math.tanh(1))) < 1e-12
     assert result.log_z == pytest.approx(0) and "s[" in str(result)
     result.write(tmp_path / "out.csv")
-    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + np.isfinite(result.mean["s"]).sum()
+    assert (
+        len((tmp_path / "out.csv").read_text().splitlines())
+        == 1 + np.isfinite(result.mean["s"]).sum()
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +68,9 @@ def test_evidence_divides_by_the_normaliser_of_the_factors():
         observe y ~ Bernoulli(0.9 if s[0] == s[1] else 0.2)
     """
     same = 1 / (1 + math.exp(-2))
-    assert run(text, {"y": 1}).log_evidence == pytest.approx(math.log(0.9 * same + 0.2 * (1 - same)))
+    assert run(text, {"y": 1}).log_evidence == pytest.approx(
+        math.log(0.9 * same + 0.2 * (1 - same))
+    )
     assert run(text, {"y": np.nan, "s": [1, 1]}).log_evidence == pytest.approx(math.log(same / 2))
 
 
@@ -71,6 +78,18 @@ def test_evidence_is_right_when_the_priors_form_a_cycle():
     text = "var x[i in 2] ~ Bernoulli(0.9 if x[1 - i] else 0.2)"
     total = 0.9**2 + 0.8**2 + 2 * 0.2 * 0.1
     assert run(text, {"x": [1, 1]}).log_evidence == pytest.approx(math.log(0.9**2 / total))
+
+
+def test_a_prediction_uses_the_correlation_within_a_factor_and_admits_any_other():
+    text = """
+        var s[i in 3] ~ Spin()
+        factor f[i in 2] = exp(2 * s[i] * s[i + 1])
+        observe near ~ Normal(s[0] * s[1], 1)
+        observe far ~ Normal(s[0] * s[2], 1)
+    """
+    result = run(text, {"near": np.nan, "far": np.nan}, method="bp")
+    assert result.mean["near"] == pytest.approx(math.tanh(2))
+    assert "near" not in result.notes and "independent" in result.notes["far"]
 
 
 def test_the_same_seed_gives_the_same_result():

@@ -142,6 +142,11 @@ CASES = {
     "whole sum": lambda: counted(
         [0, 1, 2], f"exp(-({TOTAL} - 4) ** 2 / 20)", lambda x, w, t: -((sum(x) - 4) ** 2) / 20
     ),
+    "noisy or": lambda: counted(
+        BITS,
+        "1 - 0.9 * prod(1 - 0.75 * x[i] for i in H[a])",
+        lambda x, w, t: log(1 - 0.9 * 0.25 ** sum(x)),
+    ),
     "head": lambda: counted(
         BITS,
         f"exp({TOTAL} % 2 == z[a])",
@@ -404,6 +409,10 @@ SPELLINGS = {
             "1 - prod(1 - x[i] for i in H[a])",
             "max(x[i] for i in H[a])",
         )
+    ],
+    "noisy or": [
+        f"{ON_ROWS}factor f[a in 100] = 1 - {silent}"
+        for silent in (f"0.25 ** {TOTAL}", "prod(1 - 0.75 * x[i] for i in H[a])")
     ],
     "all pairs": [
         f"var x[i in 1000] in {{-1, 1}}\nfactor f{rest}"

@@ -139,10 +139,16 @@ def value_of(expression):
         *("1 if 0 else 2 if 0 else 3", "1 + 2 if 0 else 3 + 4", "(1 < 2) + True", "- - 3", "+1e-3"),
         *("0 or 5", "2 or 5", "2 and 3", "1_000 + .5", "round(2.5) + round(3.5)", "min(3, 1, 2)"),
         *("v[1] ** 2", "-v[0]", "[[1, 2], [3, 4]][1][0]", "len(v)", "max(v)", "sum(v) / 2"),
-        *("sum(i * j for i in range(4) for j in range(i) if j != 1)", "all(k > 1 for k in range(0))"),
+        *(
+            "sum(i * j for i in range(4) for j in range(i) if j != 1)",
+            "all(k > 1 for k in range(0))",
+        ),
         *("[k * k for k in range(2, 5)][1]", "floor(-1.5) + abs(-2)", "erf(0.3) + atanh(0.2) * pi"),
         *("v[9] if 0 else 1", "1 if 1 else 1 / 0", "0 and v[9]", "1 or v[9]", "1 > 2 > v[9]"),
-        *("sum(v[i - 1] if i else 0 for i in range(3))", "sum(v[i + 1] for i in range(3) if i < 2)"),
+        *(
+            "sum(v[i - 1] if i else 0 for i in range(3))",
+            "sum(v[i + 1] for i in range(3) if i < 2)",
+        ),
     ],
 )
 def test_an_expression_means_what_it_does_in_python(expression):
@@ -266,7 +272,11 @@ MISTAKES = [
     ("graph H[i < j in N] ~ »Normal(0, 1)", "not describe a graph", "Regular"),
     ("graph H[i < j in N] ~ »Regular(2, 2)", "does not fit", "a in M"),
     ("var y ~ »Regular(3)", "whole graph", "graph G"),
-    ("graph H[i < j in N] = i == 0\ndata J[(i, j) in H] ~ Spin()\nfactor f = »J[1, 2]", "not an edge", "edges"),
+    (
+        "graph H[i < j in N] = i == 0\ndata J[(i, j) in H] ~ Spin()\nfactor f = »J[1, 2]",
+        "not an edge",
+        "edges",
+    ),
 ]
 
 
@@ -291,8 +301,12 @@ def test_a_mistake_is_shown_with_its_place_cause_and_hint(marked, cause, hint):
         "param p = " + "(" * 5000 + "1" + "+1)" * 5000,
         "param p = " + " + ".join(["1"] * 5000),
         "let f(a) = " + "-" * 5000 + "a",
-        "let f0(a) = a + a\n" + "".join(f"let f{k + 1}(a) = f{k}(a) * f{k}(a)\n" for k in range(40)) + "param p = f40(1)",
-        "param p0 = 1\n" + "".join(f"param p{k + 1} = p{k}\n" for k in range(500)) + "factor f = p500",
+        "let f0(a) = a + a\n"
+        + "".join(f"let f{k + 1}(a) = f{k}(a) * f{k}(a)\n" for k in range(40))
+        + "param p = f40(1)",
+        "param p0 = 1\n"
+        + "".join(f"param p{k + 1} = p{k}\n" for k in range(500))
+        + "factor f = p500",
         "var x[i in 10**12] ~ Spin()",
         "var x[i in 1e999] ~ Spin()",
         "var x \0 in {0}",

@@ -69,6 +69,7 @@ class RandomTree:
         for _ in range(self.rng.integers(1, 7)):
             if math.prod(len(node.values) for node in self.nodes) < MAX_CONFIGURATIONS:
                 self.pick(branches)(self.pick(self.nodes))
+        self.unseen(self.pick(self.nodes))
         for node in self.nodes:
             if self.rng.random() < 0.1:
                 self.clamp(node)
@@ -154,6 +155,19 @@ class RandomTree:
         """Inside the scope of an earlier factor, in any order and with repeats."""
         scope = self.pick([*self.scopes, [anchor]])
         self.factor_on([self.pick(scope) for _ in range(self.rng.integers(1, 5))])
+
+    def unseen(self, anchor):
+        """A missing measurement of two variables that an earlier factor joins."""
+        scope, y = self.pick([*self.scopes, [anchor]]), self.name("y")
+        a, b = self.pick(scope), self.pick(scope)
+        if self.scale == 1 and all(node.key[0][0] != "x" for node in scope):
+            self.lines.append(f"observe {y}[k in 1] ~ Normal({a.slot} * {b.slot}, 1)")
+            self.data[y] = [np.nan]
+
+            def mean(u, v):
+                return a.values.index(u) * b.values.index(v)
+
+            self.gaps.append(((y, 0), [a.key, b.key], mean, lambda *s: mean(*s) ** 2 + 1))
 
     def child(self, anchor):
         parents, name, states = [anchor, self.scalar()], self.name("c"), self.pick([1, 2, 3])
@@ -280,7 +294,7 @@ class RandomTree:
         self.weigh([node], lambda s: log(s == slot), observed=True)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(200))
 def test_a_random_tree_matches_enumeration(seed):
     tree = RandomTree(seed)
     text, plain = "\n".join(tree.lines), tree.plain

@@ -64,9 +64,7 @@ def run(
     **rest: Any,
 ) -> None:
     """Solve the posterior. What is not supplied is drawn, and the answer is scored."""
-    _check_outputs(
-        out, trace, [*params.values(), *(v for k in _SOURCES for v in rest[k].values())]
-    )
+    _check_outputs(out, trace, [*params.values(), *(v for k in _SOURCES for v in rest[k].values())])
     began = time.perf_counter()
     program = api.compile(api.load(model, **params), method)
     parsing = time.perf_counter() - began

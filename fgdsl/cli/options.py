@@ -15,7 +15,7 @@ Decorator = Callable[[Any], Any]
 def _as_dict(_: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     values: dict[str, str] = {}
     for pair in pairs:
-        name, _, value = map(str.strip, pair.partition("="))
+        name, value = map(str.strip, pair.partition("=")[::2])
         if not name or not value:
             raise click.BadParameter(f"`{pair}` should look like {option.metavar}")
         if name in values:

@@ -112,7 +112,7 @@ class _Binder:
                 entries = replace(entries, values=values.numbers(entries))
                 is_plain = declaration.flexible or not entries.axes
                 array = entries.values if is_plain else self._place(declaration, "param", entries)
-                if array.dtype.kind == "c" and not is_complex(self.model):
+                if np.asarray(array).dtype.kind == "c" and not is_complex(self.model):
                     raise entries.source.error(f"it is complex, but `{name}` is real in this model")
                 self.store.set_param(name, array)
             self.sizes.settle_param(declaration)

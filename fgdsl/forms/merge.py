@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def hiding_a_nested_scope(groups: list[Group], split_up: list[Scopes]) -> set[st
 
 def merge_scopes(groups: list[Group]) -> tuple[list[Group], int]:
     """The new groups, and how many factors were absorbed into others."""
-    small = [g for g in groups if isinstance(g, Tables) or math.prod(g.states) <= MAX_MERGED]
+    small = _small(groups)
     host = _find_hosts(small) if small else None
     if host is None:
         return groups, 0
@@ -61,6 +61,29 @@ def merge_scopes(groups: list[Group]) -> tuple[list[Group], int]:
             Tables(sources, receiving.nodes, *distinct_tables(np.arange(len(hosts)), weights))
         )
     return [group for group in merged if len(group.nodes)], int(is_guest.sum())
+
+
+def inside_hosts(
+    groups: list[Group], guests: Tables
+) -> Iterator[tuple[np.ndarray, Tables, np.ndarray]]:
+    """The guests that lie within a factor; those factors; and the guests' tables in their shape."""
+    small = _small(groups)
+    host = _find_hosts([*small, guests])
+    if host is None:
+        return
+    host = host[-len(guests.nodes) :]
+    for group in small:
+        rows = np.flatnonzero((host >= 0) & (host < len(group.nodes)))
+        if len(rows):
+            hosts = _listed(group.select(host[rows]))
+            spread = np.zeros((len(rows), *hosts.states))
+            _absorb(spread, hosts.nodes, np.arange(len(rows)), guests.select(rows))
+            yield rows, hosts, spread
+        host = host - len(group.nodes)
+
+
+def _small(groups: list[Group]) -> list[Group]:
+    return [g for g in groups if isinstance(g, Tables) or math.prod(g.states) <= MAX_MERGED]
 
 
 def _listed(group: Group) -> Tables:

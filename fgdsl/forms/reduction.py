@@ -85,7 +85,7 @@ def as_counter(tabulator: Tabulator, gather: ex.Reduce, frame: Frame) -> Counter
         return None
     steps, base, decode = encoded
     combine.at(start, owner, base[kind])
-    matters = steps.any(axis=1)[kind]
+    matters = steps.max(axis=1)[kind] > 0
     kind, steps = distinct_tables(kind[matters], steps.astype(np.int32))
     return Counter(owner[matters], nodes[matters], kind, steps, start, decode)
 
@@ -104,6 +104,8 @@ def _as_steps(
         return None if unit is None else (np.round(rises / unit), low, lambda s, n: s + unit * n)
     if operator == "prod" and np.isin(values, (-1, 1)).all():
         return terms < high[:, None], high, lambda s, n: s * (1 - 2 * ex.op("%", n, 2))
+    if operator == "prod" and len(ratios := values[values != 1]) == 1 and ratios[0] != 0:
+        return terms != 1, np.ones(len(terms)), lambda s, n: s * ex.op("**", ratios[0], n)
     if (
         len(values) > 2
         or operator == "logsumexp"
@@ -198,9 +200,8 @@ class CountedFactor:
                 )
             counting = steps, counter.step_kind[members], cyclic
             if values.ndim == 2:
-                yield Reductions(
-                    (name,), counter.nodes[members], *distinct_tables(kind, values), *counting
-                )
+                kind, values = distinct_tables(kind, values)
+                yield Reductions((name,), counter.nodes[members], kind, values, *counting)
                 return
             head = problem.add_block(
                 f"{name}#{len(problem.blocks)}", (size,), np.arange(float(counts))

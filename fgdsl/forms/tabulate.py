@@ -72,7 +72,8 @@ class Tabulator:
         limit: int = MAX_TABLE,
     ) -> list[Piece]:
         """`free` gives further axes to tabulate over; `limit` bounds the size of a table."""
-        free, pieces = free or {}, []
+        free = free or {}
+        pieces: list[Piece] = []
         pending = [(expr, frame.extend({_ROW: np.arange(frame.size, dtype=np.int32)}))]
         while pending:
             for case, rows in self.cases(*pending.pop(), frozenset(free)):
@@ -128,7 +129,8 @@ class Tabulator:
         for rows, example in split(counts):
             count, subset = int(counts[example]), frame.select(rows)
             members = expand(self.store, gather.axis, subset)[0]
-            total, columns = ex.as_expr(REDUCTIONS[gather.operator][1]), {}
+            total = ex.as_expr(REDUCTIONS[gather.operator][1])
+            columns: dict[ex.Index, np.ndarray] = {}
             for position in range(count):
                 fresh = {index: ex.Index(index.name) for index in gather.axis.binds}
                 columns |= {new: members.get(old)[position::count] for old, new in fresh.items()}

@@ -25,8 +25,8 @@ class Frame:
     def get(self, key: Expr) -> Any:
         """The column for `key`, or None."""
         column: Any = self.columns.get(key)
-        if column is None and self._parent and (column := self._parent.get(key)) is not None:
-            column = self.columns[key] = column[self._rows] if np.ndim(column) else column
+        if column is None and self._parent and (whole := self._parent.get(key)) is not None:
+            column = self.columns[key] = whole[self._rows] if np.ndim(whole) else whole
         return column
 
     def select(self, rows: np.ndarray | slice, columns: Mapping[Any, Any] | None = None) -> Frame:

@@ -28,7 +28,9 @@ class MatrixTerm:
 
 def as_matrix_term(term: Expr, summed: ex.Index) -> MatrixTerm | None:
     """Columns go with the summed index, and rows with all the others."""
-    by_row, by_column, mixed = [], [], []
+    by_row: list[Expr] = []
+    by_column: list[Expr] = []
+    mixed: list[Expr] = []
     for factor in _factors(term):
         if summed not in factor.indices:
             by_row.append(factor)

@@ -46,7 +46,8 @@ class Monitor:
             self.rows.clear()
         if self._scores and self.instance and self.instance.truth:
             with self._clock.stage("score"):
-                for name, scores in score_solution(self.instance, beliefs(), self._symmetries).items():
+                by_name = score_solution(self.instance, beliefs(), self._symmetries)
+                for name, scores in by_name.items():
                     figures |= {
                         f"{name}.{k}": math.nan if v is None else v for k, v in scores.items()
                     }

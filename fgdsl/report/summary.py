@@ -96,7 +96,7 @@ def _variable(result: Result, name: str) -> Iterator[tuple[str, str]]:
             text = f"{mean[k]:.6g} ± {np.sqrt(variance[k]):.3g}"
             if domain is not None and marginals is not None:
                 text = _distribution(domain, marginals[:, k])
-            yield result.instance.describe(name, entry), text
+            yield result.instance.describe(name, int(entry)), text
     elif domain is not None and marginals is not None:
         shares, confidence = (
             _distribution(domain, marginals.mean(axis=1)),

@@ -59,7 +59,14 @@ class BeliefPropagation:
                 beliefs[name] = Belief(values, values * 0)
             elif (np.isnan(values) & store.layout(name).inside().ravel()).any():
                 try:
-                    beliefs[name] = predict_missing(store, self.problem, beliefs, declaration)
+                    beliefs[name], is_rough = predict_missing(
+                        store, self.problem, beliefs, declaration
+                    )
+                    if is_rough:
+                        solution.notes[name] = (
+                            f"`{name}` is predicted as if variables that share no factor "
+                            "were independent"
+                        )
                 except FgdslError as error:
                     solution.notes[name] = f"`{name}` is not predicted: {error.message}"
 

@@ -28,7 +28,7 @@ def break_ties(engine: Engine, solution: Solution, seed: int) -> None:
     Among the assignments that give each variable one of its modes, this takes the likeliest. A
     random nudge leaves only one such, so max-sum finds it node by node.
     """
-    layout, slack = engine.layout, np.finfo(engine.ring.dtype).eps ** (2 / 3)
+    layout, slack = engine.layout, _rounding(engine) ** (2 / 3)
     is_mode = {
         name: belief.marginals > belief.marginals.max(axis=0) - slack
         for name, belief in solution.beliefs.items()
@@ -52,6 +52,10 @@ def break_ties(engine: Engine, solution: Solution, seed: int) -> None:
         assert mode is not None
         np.copyto(mode, chosen, where=modes[chosen, np.arange(len(chosen))])
     solution.notes["estimate"] = "some exact marginals are tied; the estimates agree on one choice"
+
+
+def _rounding(engine: Engine) -> float:
+    return float(np.spacing(engine.ring.dtype(1)))
 
 
 def find_symmetries(engine: Engine, variables: Iterable[str]) -> list[Symmetry]:
@@ -126,7 +130,7 @@ class _Probe:
             }
             self._reference = self._means(self._tilts)
         permuted = self._means(self._tilts | {name: self._tilts[name][order] for name in names})
-        slack = np.finfo(self._engine.ring.dtype).eps ** 0.6
+        slack = _rounding(self._engine) ** 0.6
         pairs = zip(self._reference, permuted, strict=True)
         return all(np.allclose(a, b, rtol=slack, atol=slack) for a, b in pairs)
 
