@@ -15,6 +15,7 @@ import numpy as np
 from fgdsl.errors import UnsupportedError
 from fgdsl.forms.bilinear import TOLERANCE, Basis, Bilinear
 from fgdsl.forms.kinks import X, at, varies
+from fgdsl.forms.operands import on_all_pairs
 from fgdsl.forms.pairs import MAX_RANK, Pairs
 from fgdsl.forms.weight import plain
 from fgdsl.ir import expr as ex
@@ -76,11 +77,18 @@ def expand(pairs: Pairs, term: Bilinear, left: Basis, right: Basis) -> Expansion
         origin = mean
     base, score, curvature = terms(origin)
     g, slope, bend = measure(base), measure(score), measure(curvature)
-    steps = mean - origin + spread * np.array([[-1.0], [1.0]])
-    kept = slope * steps + bend * steps**2 / 2
-    true = np.array([evaluate(store, at(formula, origin + d), sample) - g for d in steps[:, 0]])
-    strength, is_possible = _rms(kept), np.isfinite(true)
-    error = _rms(np.where(is_possible, true, 0) - kept) / (strength or 1)
+
+    def expanded(steps: np.ndarray) -> np.ndarray:
+        return np.outer(steps, slope) + np.outer(steps**2 / 2, bend)
+
+    typical = spread * np.array([-1.0, 1.0])
+    is_table = left.states is not None and right.states is not None
+    extremes = np.array([K.min(), K.max()]) if is_table else mean + 2 * typical
+    true = np.array([evaluate(store, at(formula, x), sample) - g for x in extremes])
+    kept, strength = expanded(extremes - origin), _rms(expanded(typical))
+    error = _rms(np.where(np.isfinite(true), true, 0) - kept) / (_rms(kept) or 1)
+    if by_secants:
+        curvature = _spread_out(pairs, curvature, score**2)
     scaled = (K - origin * unit) * widths
     scaled[abs(scaled) <= TOLERANCE * abs(scaled).max()] = 0
     rows, columns = features_of(scaled, left), features_of(scaled.T, right)
@@ -110,6 +118,12 @@ def not_finite(pairs: Pairs) -> UnsupportedError:
         pairs.span,
         "check the data against this law, and use noise that allows every value, such as `Normal`",
     )
+
+
+def _spread_out(pairs: Pairs, spikes: Expr, shape: Expr) -> Expr:
+    """A kink's curvature falls on the few pairs that lie near it. Share it among them all."""
+    total, whole = (sum(v.sum() for *_, v in on_all_pairs(pairs, e)) for e in (spikes, shape))
+    return float(total / whole) * shape if whole else spikes
 
 
 def _is_kink(node: Expr) -> bool:

@@ -19,7 +19,7 @@ from fgdsl.ir.expr import Expr
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.functions import COMPARISONS
 
-ARITHMETIC = frozenset((*COMPARISONS, *"+ - * / neg abs sign min max and floor".split()))
+ARITHMETIC = frozenset((*COMPARISONS, *"+-*/", "neg", "abs", "sign", "min", "max", "and", "floor"))
 
 
 class Operands:
@@ -72,9 +72,7 @@ class Operands:
         """What is affine in the data becomes one multiply-add, and divisions are hoisted."""
         if node.indices != self._both or isinstance(node, ex.Ref):
             return node
-        data = [
-            e for e in ex.find(node, lambda e: isinstance(e, ex.Ref) and e.indices == self._both)
-        ]
+        data = list(ex.find(node, lambda e: isinstance(e, ex.Ref) and e.indices == self._both))
         if len(data) == 1 and degree(line := ex.substitute(node, {data[0]: X})) == 1:
             slope, offset = derivative(line, X), at(line, 0)
             if self._both not in (slope.indices, offset.indices):

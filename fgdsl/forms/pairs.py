@@ -78,7 +78,8 @@ class Pairs:
         written = sum(map(self._log_weight_of, families), ex.ZERO)
         for check in ex.find(written, lambda e: isinstance(e, ex.Require) and not e.indices):
             evaluate(store, ex.ZERO if self.is_hidden(check) else check)
-        self.log_weight, self.diagonal = self.spell_out(written), ex.ZERO
+        self.log_weight = self.spell_out(written)
+        self.diagonal: Expr = ex.ZERO
         self.rows, self.columns = self._ends()
         self.symmetric = self.rows.entries is self.columns.entries
         self.order = "<" if self.symmetric else _order(families[0])
@@ -146,7 +147,7 @@ class Pairs:
                     return visit(items[store.size(position)])
                 case ex.Reduce(axis=ex.Range() as axis) if not axis.indices:
                     join = functools.partial(op, _BINARY.get(node.operator, node.operator))
-                    terms = (node.entry(k) for k in few(*map(store.size, axis.args), node))
+                    terms = (node.entry(k) for k in few(node, *map(store.size, axis.args)))
                     return functools.reduce(join, map(visit, terms))
                 case ex.Reduce() | ex.Transform():
                     raise UnsupportedError("a pair may read only a few hidden entries", node.span)
@@ -158,7 +159,7 @@ class Pairs:
             layout = store.layout(ref.name)
             for k, (arg, start) in enumerate(zip(ref.args, layout.starts, strict=True)):
                 if self.is_hidden(arg):
-                    options = few(start, start + layout.shape[k], ref)
+                    options = few(ref, start, start + layout.shape[k])
                     items = (ref.with_args((*ref.args[:k], n, *ref.args[k + 1 :])) for n in options)
                     return ex.Pick(args=(visit(arg) - start, *map(visit, items)), span=ref.span)
             args = (ex.as_expr(store.number(arg)) if is_fixed(arg) else arg for arg in ref.args)
@@ -167,7 +168,7 @@ class Pairs:
         def is_fixed(node: Expr) -> bool:
             return not (node.indices or self.is_hidden(node))
 
-        def few(start: int, stop: int, node: Expr) -> list[Expr]:
+        def few(node: Expr, start: int, stop: int) -> list[Expr]:
             if not 0 < stop - start <= MAX_RANK:
                 message = f"this has rank {stop - start}, and low-rank AMP takes 1 to {MAX_RANK}"
                 raise UnsupportedError(message, node.span or self.span)

@@ -54,8 +54,8 @@ def sweep(known, rows, columns, target, spans, first, last, damping, updates):
     for i in range(first, last, {strip}):
         gather(known, i, columns[0], rows[2], spans)
         if updates:
-            report = update_rows(rows, i, min(i + {strip}, last), damping)
-            a, b, c, d, e = a + report[0], b + report[1], c + report[2], d + report[3], e + report[4]
+            p, q, r, s, t = update_rows(rows, i, min(i + {strip}, last), damping)
+            a, b, c, d, e = a + p, b + q, c + r, d + s, e + t
         scatter(known, i, rows[0], target, spans)
     return a, b, c, d, e
 
@@ -86,7 +86,8 @@ def average(side, other, first, last, own):
     """
     for k in range({triangle} * 2):
         kind = k // {triangle}
-        totals, shares = at(side[3], kind * side[3].shape[1]), at(other[3], kind * other[3].shape[1])
+        totals = at(side[3], kind * side[3].shape[1])
+        shares = at(other[3], kind * other[3].shape[1])
         moment = at(other[0], ({width} + k) * other[0].shape[1])
         out = at(side[2], ({width} + k) * side[2].shape[1])
         weighted = whole = 0.0

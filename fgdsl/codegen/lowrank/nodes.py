@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Node:
-    """`denoiser` defines `{name}(prior, table, posterior, A, B, mean, cov)`, which returns log z."""
+    """`denoiser` is the source of a function `{name}`, from `denoisers`."""
 
     features: int
     has_constant: bool  # Whether the last feature is always 1. The denoiser does not see it.
@@ -37,7 +37,7 @@ def to_own_{name}(K, sums, row, half, out):
 def update_{name}(side, first, last, damping):
     """Returns the squared changes of means and of variances, the size of the beliefs, their
     share of log Z, and how many nodes had their reaction cut."""
-    moments, memory, sums, _, coupling, units, priors, table, posteriors = side
+    moments, memory, sums, _, coupling, units, priors, table, posteriors, tensions = side
     row, count, K = moments.shape[1], memory.shape[1], at(coupling, 0)
     h, B, mean = local(np.float64, {n}), local(np.float64, {n}), local(np.float64, {n})
     V, C, A = local(np.float64, {nn}), local(np.float64, {nn}), local(np.float64, {nn})
@@ -87,6 +87,7 @@ def update_{name}(side, first, last, damping):
                 own[k] += (1 - damping) * (cov[a * {n} + b] - own[k])
                 own[k + {triangle} * row] = own[k] + own[a * row] * own[b * row]
         log_z += share
+{tension}\
     return moved, spread, size, log_z, cuts
 '''
 
@@ -97,14 +98,26 @@ _CONSTANT = """\
 {denoise}
             share += B[{last}] - 0.5 * A[{corner}]"""
 
+_TENSION = """\
+        tension = at(tensions, i * {n} * {n})
+        for a in range({free}):
+            excess = -B[a]
+            for c in range({free}):
+                excess += A[a * {n} + c] * mean[c]
+            for b in range({n}):
+                tension[a * {n} + b] = excess * mean[b]
+                for c in range({free}):
+                    tension[a * {n} + b] += A[a * {n} + c] * cov[c * {n} + b]
+"""
+
 _CUTS = 10  # Doublings from the least cut to the whole reaction.
 _MOST_WIDENING = 4.0  # -A σ at which a Gaussian belief is five times as wide as its prior.
 
 
 def node_source(name: str, node: Node, partner: Node, width: int, is_symmetric: bool) -> str:
     n, triangle, denoise = node.features, width * (width + 1) // 2, _DENOISE.format(name=name)
-    if node.has_constant:
-        denoise = _CONSTANT.format(last=n - 1, n=n, corner=n * n - 1, denoise=denoise)
+    if (free := n - node.has_constant) < n:
+        denoise = _CONSTANT.format(last=free, n=n, corner=n * n - 1, denoise=denoise)
     return node.denoiser.replace("{name}", f"denoise_{name}") + _UPDATE.format(
         name=name,
         n=n,
@@ -117,5 +130,6 @@ def node_source(name: str, node: Node, partner: Node, width: int, is_symmetric: 
         least_cut=2.0**-_CUTS,
         most_widening=_MOST_WIDENING,
         denoise=denoise,
+        tension="" if is_symmetric or node.is_discrete else _TENSION.format(n=n, free=free),
         heard="old" if is_symmetric else "own[a * row]",
     )

@@ -22,13 +22,25 @@ def {direction}(known, i, source, target, spans):
     for start in range({start}, width, {chunk}):
         count = min({chunk}, width - start)
 {pointers}
-{loops}{corner}
-'''
+{loops}{corner}'''
 _PURPOSES = {
     "gather": "Rows i onwards sum over the columns.",
     "scatter": "The columns sum over rows i onwards.",
     "both": "Rows i onwards and the later columns sum over each other.",
 }
+_CORNER = """\
+    # The pairs among the rows of the strip itself.
+    end = min(i + {strip}, height)
+    for im in range(i, end):
+{setup}
+        for j in range(im + 1, end):
+            weights = {weights}
+            for number in range(len(weights)):
+                for k in range(spans[number, 0], spans[number, 1]):
+                    x, out = at(source, k * source.shape[1]), at(target, k * target.shape[1])
+                    out[im] += weights[number] * x[j]
+                    out[j] += weights[number] * x[im]
+"""
 _COMPONENT = """\
 for k in range(spans[{number}, 0], spans[{number}, 1]):
     x, out = at(source, k * source.shape[1]), at(target, k * target.shape[1])
@@ -60,27 +72,15 @@ def _arguments(operands: Operands, row: int | str, column: str) -> list[str]:
 def _pass(operands: Operands, direction: str) -> str:
     strip = range(STRIP)
     setup = [f"c{k} = known[1][{k}]" for k in range(len(operands.scalars))]
-    setup += [
-        f"r{k}_{m} = known[2][{k} * height + i{m}]"
-        for k in range(len(operands.rows))
-        for m in strip
+    setup += [line for m in strip for line in _row_values(operands, m)]
+    pointers = [
+        *_column_pointers(operands, "start"),
+        *(line for m in strip for line in _row_pointers(operands, m, "start")),
     ]
-
-    def pointers(start: str) -> str:
-        columns = (
-            f"s{k} = at(known[3], {k} * width + {start})\n" for k in range(len(operands.columns))
-        )
-        matrices = (
-            f"y{k}_{m} = at(known[{4 + k}], i{m} * width + {start})\n"
-            for k in range(len(operands.matrices))
-            for m in strip
-        )
-        return "".join([*columns, *matrices])
-
-    loops = corner = ""
-    for number, weight in enumerate(WEIGHTS):
-        loops += _COMPONENT.format(number=number) + _indent(_loop(operands, weight, direction), 1)
-        corner += _COMPONENT.format(number=number) + _indent(_corner(operands, weight), 1)
+    loops = "".join(
+        _COMPONENT.format(number=number) + _indent(_loop(operands, weight, direction), 1)
+        for number, weight in enumerate(WEIGHTS)
+    )
     return _PASS.format(
         direction=direction,
         purpose=_PURPOSES[direction],
@@ -89,9 +89,9 @@ def _pass(operands: Operands, direction: str) -> str:
         setup=_indent("\n".join(setup), 1),
         start=f"i + {STRIP}" if direction == "both" else 0,
         chunk=_CHUNK,
-        pointers=_indent(pointers("start"), 2),
+        pointers=_indent("\n".join(pointers), 2),
         loops=_indent(loops, 2),
-        corner=_indent(pointers("i") + corner, 1) if direction == "both" else "",
+        corner=_corner(operands) if direction == "both" else "",
     )
 
 
@@ -108,15 +108,28 @@ def _loop(operands: Operands, weight: str, direction: str) -> str:
     return "\n".join([*before, "for j in range(count):", _indent("\n".join(body), 1), *after, ""])
 
 
-def _corner(operands: Operands, weight: str) -> str:
-    """The pairs among the rows of the strip itself."""
-    return "".join(
-        f"for j in range({m + 1}, min({STRIP}, width - i)):\n"
-        f"    w = {weight}({', '.join(_arguments(operands, m, '[j]'))})\n"
-        f"    out[i + {m}] += w * x[i + j]\n"
-        f"    out[i + j] += w * x[i + {m}]\n"
-        for m in range(STRIP - 1)
+def _corner(operands: Operands) -> str:
+    setup = (
+        *_row_values(operands, "m"),
+        *_column_pointers(operands, "0"),
+        *_row_pointers(operands, "m", "0"),
     )
+    arguments = ", ".join(_arguments(operands, "m", "[j]"))
+    weights = ", ".join(f"{weight}({arguments})" for weight in WEIGHTS)
+    return _CORNER.format(strip=STRIP, setup=_indent("\n".join(setup), 2), weights=weights)
+
+
+def _row_values(operands: Operands, m: int | str) -> list[str]:
+    return [f"r{k}_{m} = known[2][{k} * height + i{m}]" for k in range(len(operands.rows))]
+
+
+def _row_pointers(operands: Operands, m: int | str, start: str) -> list[str]:
+    matrices = range(len(operands.matrices))
+    return [f"y{k}_{m} = at(known[{4 + k}], i{m} * width + {start})" for k in matrices]
+
+
+def _column_pointers(operands: Operands, start: str) -> list[str]:
+    return [f"s{k} = at(known[3], {k} * width + {start})" for k in range(len(operands.columns))]
 
 
 def _indent(text: str, levels: int) -> str:

@@ -23,13 +23,19 @@ class Nodes:
         self.side, denoiser = plan.sides[position], plan.denoisers[position]
         self.features, self.count = plan.expansion.features[position], self.side.count
         self.coupling = plan.expansion.coupling.T if position else plan.expansion.coupling
-        self.rank, self._width = self.features.shape[1], width
+        self.rank, self._triangle = self.features.shape[1], width * (width + 1) // 2
+        low, high = np.sort(np.indices((self.rank, self.rank)), axis=0)
+        self._packed = width + high * (high + 1) // 2 + low  # The row of each covariance.
         self.moments, self.sums = np.zeros((2, width * (width + 2), self.count + STRIP))
         self.memory = np.zeros((self.rank, self.count))
         self.totals = np.zeros((2, self.count))  # Of the reaction and the curvature at each node.
         self.posterior = np.zeros((self.count, denoiser.kept))
+        # E[(A φ - B) φᵀ] at each node: the slope of the free entropy under a linear map of φ.
+        has_gauge = not (self.side.is_discrete or plan.pairs.symmetric)
+        self.tension = np.zeros((self.count * has_gauge, self.rank, self.rank))
         sizes = (self.features.T @ self.side.basis.square @ self.features).diagonal()
-        self.units = 1 / np.where(sizes > 0, sizes, 1)  # Residuals count each feature alike.
+        self.sizes = np.where(sizes > 0, sizes, 1)  # Of each feature's square, under the prior.
+        self.units = 1 / self.sizes  # Residuals count each feature alike.
         self.units[self.rank - denoiser.node.has_constant :] = 0
         self.arrays = (
             self.moments,
@@ -41,6 +47,7 @@ class Nodes:
             np.array(denoiser.prior, order="C"),
             self.features.flatten(),
             self.posterior,
+            self.tension,
         )
 
     @property
@@ -49,20 +56,30 @@ class Nodes:
 
     @property
     def covariance(self) -> np.ndarray:
-        return self.unpacked(self.moments, self.rank)
+        return np.moveaxis(self.moments[self._packed, : self.count], -1, 0)
 
-    def unpacked(self, rows: np.ndarray, rank: int) -> np.ndarray:
-        """(nodes, rank, rank), from the first of the two triangles."""
-        low, high = np.sort(np.indices((rank, rank)), axis=0)
-        return np.moveaxis(rows[self._width + high * (high + 1) // 2 + low, : self.count], -1, 0)
+    @property
+    def square(self) -> np.ndarray:
+        """The second moment, averaged over nodes."""
+        return self.moments.sum(axis=1)[self._packed + self._triangle] / self.count
+
+    @property
+    def uncertainty(self) -> float:
+        """The share of variance in the second moment."""
+        totals, diagonal = self.moments.sum(axis=1), self._packed.diagonal()
+        return float(
+            self.units @ totals[diagonal] / (self.units @ totals[diagonal + self._triangle])
+        )
+
+    def transform(self, matrix: np.ndarray) -> None:
+        self.memory[:] = matrix @ self.memory
+        self.assign(self.mean @ matrix.T, matrix @ self.covariance @ matrix.T)
 
     def assign(self, mean: np.ndarray, covariance: np.ndarray) -> None:
-        (a, b), own, width = np.tril_indices(self.rank), self.moments[:, : self.count], self._width
+        own, square = self.moments[:, : self.count], covariance + mean[:, :, None] * mean[:, None]
         own[: self.rank] = mean.T
-        own[width:][: len(a)] = covariance[:, a, b].T
-        own[width * (width + 3) // 2 :][: len(a)] = (
-            covariance[:, a, b] + mean[:, a] * mean[:, b]
-        ).T
+        own[self._packed] = np.moveaxis(covariance, 0, -1)
+        own[self._packed + self._triangle] = np.moveaxis(square, 0, -1)
 
     def residual(self, report: Report) -> float:
         moved, spread, size = report[:3]
@@ -130,8 +147,7 @@ class Engine:
         self._pass(self._all_spans, 0.0, False)
         errors = []
         for own, other in zip(self.sides, self.sides[::-1], strict=True):
-            square = own.mean.T @ own.mean / own.count + own.covariance.mean(axis=0)
-            effect = (own.coupling.T @ square @ own.coupling)[np.tril_indices(other.rank)]
+            effect = (own.coupling.T @ own.square @ own.coupling)[np.tril_indices(other.rank)]
             for shares, totals, (start, _) in zip(
                 other.totals, own.totals, self._all_spans[1:3], strict=True
             ):

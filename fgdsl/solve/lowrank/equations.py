@@ -25,7 +25,7 @@ _FIELDS = [
     ),
     Equation(
         "a[i], σ[i] = mean and covariance of φ under prior[i] · exp(B[i]·φ - φ·A[i]·φ / 2)",
-        r"a_i, \sigma_i = \operatorname{mean}, \operatorname{cov} \text{ of } \varphi \text{ under }"
+        r"a_i, \sigma_i = \text{mean and covariance of } \varphi \text{ under }"
         r" \pi_i\, e^{B_i \cdot \varphi - \varphi \cdot A_i \varphi / 2}",
     ),
 ]
@@ -41,7 +41,7 @@ def forms(plan: Plan) -> dict[str, list[str]]:
     shape = "symmetric" if pairs.symmetric else "rectangular"
     for family in pairs.families:
         found[family.name] = [
-            f"all pairs, {shape}, of rank {min(expansion.coupling.shape)} over {pairs.count:.3g} pairs",
+            f"all pairs, {shape}, of rank {min(expansion.coupling.shape)}",
             f"expanded to second order{' by differences' * expansion.by_secants}; a pair's "
             f"log-weight is about {expansion.strength:.2g}",
             "the score is "

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from fgdsl.codegen.lowrank import module_source
 from fgdsl.distributions import log_density, log_of
 from fgdsl.errors import UnsupportedError
@@ -20,7 +18,7 @@ from fgdsl.solve.local import prior_of, unary_families
 from fgdsl.solve.lowrank.sides import Side
 from fgdsl.solve.solution import Belief
 
-_ROUGH, _USELESS = 0.2, 0.6  # Errors of the expansion that earn a note, and a refusal.
+_ROUGH, _USELESS = 0.1, 0.6  # Errors of the expansion that earn a note, and a refusal.
 
 
 class Plan:

@@ -13,6 +13,7 @@ from fgdsl.data.instance import Instance
 from fgdsl.solve.bp.convergence import START_NOISE, AutomaticDamping, StoppingRule
 from fgdsl.solve.lowrank.beliefs import Beliefs
 from fgdsl.solve.lowrank.engine import Engine, Nodes
+from fgdsl.solve.lowrank.gauge import Gauge
 from fgdsl.solve.lowrank.plan import Plan
 from fgdsl.solve.lowrank.prediction import add_predictions
 from fgdsl.solve.lowrank.symmetry import find_symmetries
@@ -24,6 +25,8 @@ PAIRS_PER_THREAD = 700_000  # Below this, waking a thread costs what it saves.
 _FEWEST_TO_AVERAGE = 300  # Partners of a node.
 _SAMPLING_ERROR = 4.0  # Over the root of that number: what averaging may cost by chance alone.
 _FIRST_CHECK = 30
+_SETTLING = 8  # Iterations between looks at whether the gauge needs a step.
+_LEAST_DAMPINGS = (0.0, 0.7, 0.9)  # A run that diverges starts again with the next.
 
 
 def run(
@@ -42,14 +45,12 @@ def run(
             beliefs = Beliefs(engine)
         with clock.stage("plan"):
             log_base = engine.survey() + plan.log_constant() + beliefs.log_z_of_unread
-            engine.exact = not _may_average(plan)
-            rng = np.random.default_rng([options.seed, 1])
-            for nodes in engine.sides:
-                _start(nodes, starts, rng)
-            if not plan.pairs.symmetric:  # The rows move first, and so hear the columns' start.
-                engine.columns.memory[:] = engine.columns.mean.T
         with clock.stage("iterate"):
-            converged, iterations = _iterate(engine, options, observer, beliefs)
+            for least_damping in _LEAST_DAMPINGS if options.damping is None else (0.0,):
+                _restart(engine, starts, options.seed)
+                converged, iterations = _iterate(engine, options, least_damping, observer, beliefs)
+                if math.isfinite(engine.log_z):
+                    break
     with clock.stage("score"):
         found = beliefs()
         log_z = engine.log_z + log_base + plan.log_diagonal(found)
@@ -77,6 +78,15 @@ def _may_average(plan: Plan) -> bool:
     return is_plain and is_weak and is_full and min(plan.pairs.shape) >= _FEWEST_TO_AVERAGE
 
 
+def _restart(engine: Engine, starts: Mapping[str, np.ndarray], seed: int) -> None:
+    engine.exact, rng = not _may_average(engine.plan), np.random.default_rng([seed, 1])
+    for nodes in engine.sides:
+        _start(nodes, starts, rng)
+    engine.rows.memory[:] = 0
+    if engine.columns is not engine.rows:  # The rows move first, and so hear the columns' start.
+        engine.columns.memory[:] = engine.columns.mean.T
+
+
 def _start(nodes: Nodes, starts: Mapping[str, np.ndarray], rng: np.random.Generator) -> None:
     """The prior with a little noise on its mean, except where a value is given."""
     side, features = nodes.side, nodes.features
@@ -98,16 +108,20 @@ def _start(nodes: Nodes, starts: Mapping[str, np.ndarray], rng: np.random.Genera
 
 
 def _iterate(
-    engine: Engine, options: Options, observer: Observer, beliefs: Beliefs
+    engine: Engine, options: Options, least_damping: float, observer: Observer, beliefs: Beliefs
 ) -> tuple[bool, int]:
     converged, iteration, residual, check = False, 0, math.inf, _FIRST_CHECK
+    shift = 0.0
     rule = StoppingRule(options.tolerance, sum(n.memory.size for n in engine.sides), np.float64)
     automatic = AutomaticDamping(engine.snapshot, rule.rounding)
+    automatic.damping, gauge = least_damping, Gauge(engine.sides)
     allowed = _SAMPLING_ERROR / math.sqrt(min(engine.plan.pairs.shape))
     while not converged and iteration < options.max_iter and not math.isnan(residual):
         iteration += 1
         damping = automatic.damping if options.damping is None else float(options.damping)
         residual = engine.iterate(damping)
+        if shift or residual < rule.threshold or iteration % _SETTLING == 0:
+            residual = max(residual, shift := gauge.step())
         observer({"iteration": iteration, "residual": residual, "damping": damping}, beliefs)
         converged = rule.is_met(residual)
         if not engine.exact and (converged or iteration == check):

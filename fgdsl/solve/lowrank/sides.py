@@ -29,7 +29,7 @@ class Denoiser:
 
 
 class Side:
-    """A node is `discrete` if its joint states can be listed; its z is then their one-hot vector."""
+    """A node is discrete if its joint states can be listed; z is then their one-hot vector."""
 
     def __init__(self, end: End, priors: Mapping[str, Local]) -> None:
         self.end, self.count = end, len(end.nodes)

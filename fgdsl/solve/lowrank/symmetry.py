@@ -129,7 +129,7 @@ class _Probe:
         entries = self._entries[name]
         component = entries // self._strides[name] % len(entries)
         return (
-            entries.size == self._priors[name].size and (component.T == range(len(entries))).all()
+            entries.size == self._priors[name].size and (range(len(entries)) == component.T).all()
         )
 
 
