@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from fgdsl.ir.store import Layout
 
 Places = Sequence[np.ndarray | None]  # for each axis, the index of each position; None if the same
 Describe = Callable[[Sequence[int]], str]  # an entry in the user's words
+
+_TILE = 256
 
 
 def located_tuples(entries: Entries, places: Places) -> np.ndarray:
@@ -49,26 +52,48 @@ def on_plate(entries: Entries, places: Places, layout: Layout, describe: Describ
         array[np.ix_(*spots)] = values
     else:
         array = values
+    is_masked = True
     for dimensions, ordered in layout.tuples:
         if not ordered and dimensions.stop - dimensions.start == 2 and entries.tuples is None:
             array = _folded(entries, array, dimensions.start, describe)
-    return np.where(layout.inside(), array, np.nan) if layout.tuples else array
+        else:
+            is_masked = False
+    return array if is_masked else np.where(layout.inside(), array, np.nan)
 
 
 def _folded(entries: Entries, array: np.ndarray, first: int, describe: Describe) -> np.ndarray:
-    """A symmetric matrix, or either of its triangles, as the upper triangle."""
-    mirror = array.swapaxes(first, first + 1)
-    is_blank = np.isnan(array) | (array == 0)
-    indices = np.indices(array.shape, sparse=True)
-    is_upper: np.ndarray = indices[first] < indices[first + 1]
-    if np.all(is_blank | ~is_upper.swapaxes(first, first + 1)):
-        return array
-    if np.all(is_blank | ~is_upper):
-        return mirror
-    if (clash := _differ(array, mirror)).any():
-        spot = np.unravel_index(clash.argmax(), clash.shape)
-        raise _two_values(entries, describe([int(k) for k in spot]), array[spot], mirror[spot])
-    return np.where(np.isnan(array), mirror, array)
+    """A symmetric matrix, or either of its triangles, as the upper triangle with NaN elsewhere.
+
+    It goes tile by tile, so that mirrored reads stay in cache and nothing else is its size.
+    """
+    size, mirror = array.shape[first], array.swapaxes(first, first + 1)
+    spans = [slice(start, start + _TILE) for start in range(0, size, _TILE)]
+    tiles = [(*[slice(None)] * first, *at) for at in combinations_with_replacement(spans, 2)]
+    positions = np.arange(size).reshape(-1, *[1] * (array.ndim - first - 2))
+
+    def upper(matrix: np.ndarray, tile: tuple[slice, ...]) -> np.ndarray:
+        rows, columns = tile[-2:]
+        if rows != columns:
+            return matrix[tile]
+        return np.where(positions[rows, None] < positions[columns], matrix[tile], np.nan)
+
+    def is_blank(matrix: np.ndarray) -> bool:
+        return not any((np.abs(upper(matrix, tile)) > 0).any() for tile in tiles)
+
+    only = next(
+        (kept for kept, other in ((array, mirror), (mirror, array)) if is_blank(other)), None
+    )
+    folded = np.full(array.shape, np.nan, array.dtype)
+    for tile in tiles:
+        folded[tile] = one = upper(array if only is None else only, tile)
+        if only is None and not np.array_equal(one, other := upper(mirror, tile)):
+            if (clash := _differ(one, other)).any():
+                spot = np.unravel_index(clash.argmax(), clash.shape)
+                entry = np.array(spot)
+                entry[first : first + 2] += [span.start for span in tile[-2:]]
+                raise _two_values(entries, describe(entry.tolist()), one[spot], other[spot])
+            folded[tile] = np.where(np.isnan(one), other, one)
+    return folded
 
 
 def by_row(
