@@ -5,6 +5,8 @@ from fgdsl.errors import ContradictionError, DataError, FgdslError, ModelError, 
 from fgdsl.linearization import Linearization, linearize
 from fgdsl.report.explanation import Explanation
 from fgdsl.report.result import Result
+from fgdsl.report.spectrum import Spectrum
+from fgdsl.spectra import spectrum
 
 __all__ = [
     "ContradictionError",
@@ -17,10 +19,12 @@ __all__ = [
     "ModelError",
     "Program",
     "Result",
+    "Spectrum",
     "UnsupportedError",
     "compile",
     "linearize",
     "load",
     "models",
     "parse",
+    "spectrum",
 ]

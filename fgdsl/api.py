@@ -93,7 +93,7 @@ class Model:
 
     def check(self) -> None:
         """Also check all that follows from the params alone: their kinds, sizes and laws."""
-        with _resource_guard():
+        with resource_guard():
             check_values(self._bind(None, None, None))
 
     def sample(
@@ -105,7 +105,7 @@ class Model:
         teacher: Supplied = None,
     ) -> Draw:
         """One instance from the teacher: the same that `run` draws with this seed."""
-        with _resource_guard():
+        with resource_guard():
             instance = self._bind(data, truth, None)
             drawn = self._complete(instance, teacher, Options(seed=seed), always_truth=True)
         store = instance.store
@@ -187,9 +187,14 @@ class Program:
         `trace` adds each sweep's scores to `result.trace`; `progress` shows a bar in a terminal.
         """
         chosen, clock = self._with(options), Stopwatch()
-        with _resource_guard(), Monitor(chosen, clock, progress, trace) as monitor:
+        with resource_guard(), Monitor(chosen, clock, progress, trace) as monitor:
             instance, drawn = self._instance(data, truth, teacher, start, chosen, clock)
             monitor.instance = instance
+            if chosen.init == "spectral":
+                with clock.stage("plan"):
+                    from fgdsl.theory.instance import add_spectral_start
+
+                    add_spectral_start(instance, chosen)
             solution = solve(instance, chosen, clock, monitor.record)
             with clock.stage("score"):
                 monitor.rescore(solution)
@@ -210,6 +215,7 @@ class Program:
                     instance.notes,
                     solution.notes,
                     instance,
+                    chosen,
                     functools.partial(log_normaliser, instance, chosen),
                 )
                 result.add_beliefs(solution)
@@ -225,7 +231,7 @@ class Program:
     ) -> Explanation:
         """What `run` would do with these arguments. Forms are chosen from data, so it draws too."""
         chosen = self._with(options)
-        with _resource_guard():
+        with resource_guard():
             return explain(
                 self._instance(data, truth, teacher, None, chosen, Stopwatch())[0], chosen
             )
@@ -266,7 +272,7 @@ def _mapping(supplied: Supplied, name: str) -> Mapping[str, Any]:
 
 
 @contextlib.contextmanager
-def _resource_guard() -> Iterator[None]:
+def resource_guard() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:

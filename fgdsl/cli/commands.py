@@ -64,7 +64,7 @@ def run(
     **rest: Any,
 ) -> None:
     """Solve the posterior. What is not supplied is drawn, and the answer is scored."""
-    _check_outputs(out, trace, [*params.values(), *(v for k in _SOURCES for v in rest[k].values())])
+    check_outputs(out, trace, [*params.values(), *(v for k in _SOURCES for v in rest[k].values())])
     began = time.perf_counter()
     program = api.compile(api.load(model, **params), method)
     parsing = time.perf_counter() - began
@@ -79,7 +79,7 @@ def run(
         sys.exit(NO_FIXED_POINT)
 
 
-def _check_outputs(out: str | None, trace: str | None, inputs: list[str]) -> None:
+def check_outputs(out: str | None, trace: str | None, inputs: list[str]) -> None:
     taken = {
         Path(part).resolve()
         for text in inputs

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fgdsl.data.instance import Instance
 from fgdsl.data.writing import write_atomically, write_csv
 from fgdsl.errors import DataError
 
@@ -32,7 +33,7 @@ def check_destination(path: str | os.PathLike[str], suffixes: tuple[str, ...] = 
 def write_results(result: Result, path: str | os.PathLike[str]) -> None:
     check_destination(path)
     if Path(path).suffix.lower() == ".csv":
-        write_csv(path, _stacked([_table(result, name) for name in result.mean]))
+        write_csv(path, stacked([_table(result, name) for name in result.mean]))
         return
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "converged": result.converged}
     for key in ("mean", "variance", "marginals", "estimate", "domains", "labels"):
@@ -48,13 +49,19 @@ def write_trace(trace: list[dict[str, float]], path: str | os.PathLike[str]) -> 
     write_csv(path, {key: [row[key] for row in trace] for key in trace[0]})
 
 
-def _table(result: Result, name: str) -> dict[str, np.ndarray]:
-    entries = np.flatnonzero(result.instance.store.layout(name).inside())
+def index_columns(instance: Instance, name: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A variable's entries in its flattened storage, and the columns that name them."""
+    entries = np.flatnonzero(instance.store.layout(name).inside())
     columns = {"variable": np.full(len(entries), name)}
     seen = Counter(("variable", "estimate", "mean", "variance", "converged"))
-    for index, labels in result.instance.coordinates(name, entries):
+    for index, labels in instance.coordinates(name, entries):
         columns[index + "'" * seen[index]] = labels
         seen[index] += 1
+    return entries, columns
+
+
+def _table(result: Result, name: str) -> dict[str, np.ndarray]:
+    entries, columns = index_columns(result.instance, name)
     is_text = result.estimate[name].dtype.kind == "U"
     for key in ("estimate",) if is_text else ("estimate", "mean", "variance"):
         columns[key] = getattr(result, key)[name].ravel()[entries]
@@ -66,7 +73,7 @@ def _table(result: Result, name: str) -> dict[str, np.ndarray]:
     return columns
 
 
-def _stacked(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def stacked(tables: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """One table under another, with empty cells where a variable has no such column."""
     if len(tables) == 1:
         return tables[0]

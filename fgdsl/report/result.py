@@ -15,6 +15,7 @@ from fgdsl.data.instance import Instance
 from fgdsl.data.plates import dimensions
 from fgdsl.errors import FgdslError
 from fgdsl.report import files, summary
+from fgdsl.solve.options import Options
 from fgdsl.solve.scores import Scores
 from fgdsl.solve.solution import Solution
 
@@ -42,6 +43,7 @@ class Result:
     remarks: list[str]
     notes: dict[str, str]
     instance: Instance
+    options: Options
     log_normaliser: Callable[[], float]
     marginals: dict[str, np.ndarray] = field(default_factory=dict)
     mean: dict[str, np.ndarray] = field(default_factory=dict)
@@ -57,7 +59,7 @@ class Result:
             if belief.values is None or belief.marginals is None:
                 arrays.append((self.estimate, belief.mean))
             else:
-                self.domains[name] = domain = self._domain(name, belief.values)
+                self.domains[name] = domain = domain_of(instance, name, belief.values)
                 arrays += [
                     (self.estimate, domain[belief.mode]),
                     (self.marginals, belief.marginals.T),
@@ -67,17 +69,6 @@ class Result:
                     blank = "" if array.dtype.kind == "U" else np.nan
                     array = np.where(layout.inside().ravel(), array.T, blank).T
                 home[name] = array.reshape((*layout.shape, *array.shape[1:]))
-
-    def _domain(self, name: str, values: np.ndarray) -> np.ndarray:
-        """Names that came only with the truth say nothing about the solver's slots."""
-        instance = self.instance
-        names = instance.store.model[name].value_names
-        if name in instance.clamps or name in instance.store:
-            names = instance.value_names.get(name, names)
-        if names:
-            return np.array(names)
-        are_whole = ((values == np.floor(values)) & (np.abs(values) < 2**53)).all()
-        return values.astype(np.int64) if are_whole else values
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -111,7 +102,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         record = {key: getattr(self, key) for key in _JSON_KEYS}
-        return _jsonable(record | {"scores": self.scores or None})
+        return jsonable(record | {"scores": self.scores or None})
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """The results of each variable, as `.csv` or `.npz`."""
@@ -123,6 +114,17 @@ class Result:
 
     def __repr__(self) -> str:
         return summary.summarise(self)
+
+
+def domain_of(instance: Instance, name: str, values: np.ndarray) -> np.ndarray:
+    """Names that came only with the truth say nothing about the solver's slots."""
+    names = instance.store.model[name].value_names
+    if name in instance.clamps or name in instance.store:
+        names = instance.value_names.get(name, names)
+    if names:
+        return np.array(names)
+    are_whole = ((values == np.floor(values)) & (np.abs(values) < 2**53)).all()
+    return values.astype(np.int64) if are_whole else values
 
 
 def plain(array: np.ndarray) -> Any:
@@ -137,14 +139,14 @@ def plain(array: np.ndarray) -> Any:
     )
 
 
-def _jsonable(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     match value:
         case dict():
-            return {key: _jsonable(item) for key, item in value.items()}
+            return {key: jsonable(item) for key, item in value.items()}
         case np.ndarray() | np.generic():
-            return _jsonable(value.tolist())
+            return jsonable(value.tolist())
         case list() | tuple():
-            return list(map(_jsonable, value))
+            return list(map(jsonable, value))
         case complex():
             return [value.real, value.imag]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -10,7 +10,7 @@ from typing import Any
 from fgdsl.errors import FgdslError, suggest
 
 METHODS = ("auto", "bp", "rbp", "amp", "vamp", "swamp", "quadrature")
-INITS = ("auto", "prior", "planted")
+INITS = ("auto", "prior", "planted", "spectral")
 PRECISIONS = (32, 64)
 
 

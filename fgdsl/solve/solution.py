@@ -32,6 +32,11 @@ class Belief:
             np.maximum(best, marginal, out=best)
         return cls(mean, variance, values, marginals, mode)
 
+    @classmethod
+    def certain(cls, values: np.ndarray, mode: np.ndarray) -> Belief:
+        marginals = np.arange(len(values))[:, None] == mode
+        return cls(values[mode], np.zeros(len(mode)), values, marginals, mode)
+
 
 @dataclass(frozen=True)
 class Relabelling:

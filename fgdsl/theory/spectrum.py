@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,15 +70,6 @@ def analyse_graph(edges: np.ndarray, nodes: int, rng: np.random.Generator) -> An
     if len(values := analysis.eigenvalues):
         analysis.radius = math.sqrt(abs(values[0]))
     return analysis
-
-
-def estimate(
-    analysis: Analysis, marginals: Mapping[str, np.ndarray], rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """Each node's position in its domain. Empty if no outlier says anything."""
-    if not analysis.signals:
-        return {}
-    return round_to_states(analysis.signals, marginals, analysis.radius, rng)
 
 
 def partition(analysis: Analysis, groups: int, rng: np.random.Generator) -> np.ndarray | None:

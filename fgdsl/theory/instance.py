@@ -1,0 +1,112 @@
+"""One instance's message passing, linearised at a fixed point."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from fgdsl.data.instance import Instance
+from fgdsl.errors import UnsupportedError
+from fgdsl.solve.bp import BeliefPropagation
+from fgdsl.solve.bp.symmetry import find_symmetries
+from fgdsl.solve.options import Options
+from fgdsl.solve.posterior import choose_route
+from fgdsl.solve.solution import Belief, Symmetry
+from fgdsl.theory.jacobian import Jacobian
+from fgdsl.theory.outliers import bulk_radius
+from fgdsl.theory.point import FixedPoint, reached_by_run, uninformative
+from fgdsl.theory.reductions import IharaBass, modes
+from fgdsl.theory.rounding import round_to_states
+from fgdsl.theory.spectrum import Analysis, analyse
+from fgdsl.theory.tangents import differentiate
+
+
+def linearise(instance: Instance, options: Options, of_run: bool = False) -> Linearised:
+    """At the uninformative point, or at the one that a run with these options reaches."""
+    route = choose_route(instance, options)
+    if not isinstance(route, BeliefPropagation):
+        raise UnsupportedError(
+            "the operator on an instance is that of belief propagation, and this model is solved "
+            "by another method",
+            hint="a small discrete model takes `--method bp`; `fgdsl threshold` takes any size",
+        )
+    find = reached_by_run if of_run else uninformative
+    return Linearised(find(route, instance, options), instance)
+
+
+def add_spectral_start(instance: Instance, options: Options) -> None:
+    """Start from the estimate of the eigenvectors, where no start is given.
+
+    The dense methods read the option themselves.
+    """
+    route = choose_route(instance, options)
+    if not isinstance(route, BeliefPropagation) or route.plan.forest_order is not None:
+        return
+    linear = Linearised(uninformative(route, instance, options), instance)
+    rng = np.random.default_rng([options.seed, 2])
+    beliefs = linear.estimate(linear.analyse(rng), rng)
+    if not beliefs:
+        instance.notes.append("no eigenvalue lies outside the bulk, so the start is the prior")
+    for name in beliefs.keys() & instance.store.model.hidden:
+        values = beliefs[name].mean.reshape(linear.point.problem.blocks[name].shape)
+        given = instance.start.get(name, np.nan)
+        instance.start[name] = np.where(np.isnan(given), values, given)
+
+
+class Linearised:
+    def __init__(self, point: FixedPoint, instance: Instance) -> None:
+        self.point, self._model = point, instance.store.model
+        self.converged, self.notes = point.converged, point.notes
+        self.observes_a_graph = any(d.role == "graph" for d in self._model.observations)
+
+    @cached_property
+    def jacobian(self) -> Jacobian:
+        return differentiate(self.point)
+
+    def matrix(self, reduced: bool) -> sparse.csr_array:
+        jacobian = IharaBass.of(self.jacobian) if reduced else self.jacobian
+        if jacobian is None:
+            raise UnsupportedError(
+                "the operator has no reduced matrix, since its couplings differ in more than sign",
+                hint="`bethe_hessian` is a matrix on the nodes for any couplings",
+            )
+        return jacobian.matrix()
+
+    def bethe_hessian(self, r: float | None) -> sparse.csr_array:
+        if r is None:
+            rng = np.random.default_rng(0)
+            r = max(bulk_radius(mode.jacobian, rng) for mode in modes(self.jacobian)) or 1.0
+        return self.jacobian.bethe_hessian(r)
+
+    def analyse(self, rng: np.random.Generator) -> Analysis:
+        shapes = [(block.states, block.count) for block in self.point.problem.blocks.values()]
+        return analyse(self.jacobian, rng, shapes if self.observes_a_graph else None)
+
+    def estimate(self, analysis: Analysis, rng: np.random.Generator) -> dict[str, Belief]:
+        """Empty if no outlier says anything."""
+        if not analysis.signals:
+            return {}
+        slots = round_to_states(analysis.signals, self.point.marginals, analysis.radius, rng)
+        blocks = self.point.problem.blocks
+        return {name: Belief.certain(blocks[name].values, slots[name]) for name in slots}
+
+    def vectors(self, analysis: Analysis) -> Mapping[str, np.ndarray]:
+        """By block, a row for each node: its coordinates in each outlier's eigenvector."""
+        columns: dict[str, list[np.ndarray]] = {name: [] for name in self.point.spans}
+        for mode, outliers in analysis.found:
+            width = len(mode.directions)
+            for name, span in self.point.spans.items():
+                block = self.point.problem.blocks[name]
+                part = outliers.patterns[:, span.start // width : span.stop // width]
+                columns[name] += list(
+                    part.reshape(len(part), block.count, (block.states - 1) // width)
+                )
+        blocks = self.point.problem.blocks
+        return {n: np.hstack([np.empty((blocks[n].count, 0)), *c]) for n, c in columns.items()}
+
+    def symmetries(self) -> list[Symmetry]:
+        """Overwrites the messages, so it comes last."""
+        return find_symmetries(self.point.engine, sorted(self._model.hidden))
