@@ -23,6 +23,8 @@ from fgdsl.codegen.structure import MAX_UNROLLED_ARITY, Column, Structure
 _ARGUMENTS = (
     "tiles, nodes, messages, weights, states, steps, scratch, source, target, report, damping"
 )
+_LOOP_NAMES = """belief carried common count frame j keep lane members message node number own_rows
+reached read result room row share sizes step take tile weight worst write"""
 _IMPORTS = """from math import inf
 
 from numpy import complex128, float32, float64
@@ -61,7 +63,7 @@ class _Function:
     def __init__(self, structure: Structure, ring: Arithmetic, name: str) -> None:
         self.structure, self.ring, self.name = structure, ring, name
         self.sweeps, self.lanes = name == "sweep", structure.lanes
-        self.code = Code(structure.unrolled)
+        self.code = Code(structure.unrolled, [*_ARGUMENTS.split(", "), *_LOOP_NAMES.split()])
 
     def write(self) -> Code:
         code, lanes = self.code, self.lanes

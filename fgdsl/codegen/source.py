@@ -10,7 +10,7 @@ import collections
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,12 +104,13 @@ class Memory(Vector):
 class Code:
     """The body of one function."""
 
-    def __init__(self, unrolled: bool) -> None:
+    def __init__(self, unrolled: bool, reserved: Iterable[str] = ()) -> None:
+        """`reserved` are the names that the caller writes itself, which no temporary may take."""
         self.unrolled = unrolled
         self.prologue: list[str] = []
         self.lines: list[str] = []
         self._depth = 0
-        self._uses: collections.Counter[str] = collections.Counter()
+        self._uses: collections.Counter[str] = collections.Counter(reserved)
         self._temporaries = itertools.count()
 
     def line(self, text: str) -> None:
