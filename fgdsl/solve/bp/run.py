@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from fgdsl.codegen.arithmetic import LOGS, RATIOS, Arithmetic
 from fgdsl.data.instance import Instance
-from fgdsl.errors import DataError
 from fgdsl.forms import Block, Problem
 from fgdsl.solve.bp import loops
 from fgdsl.solve.bp.convergence import START_NOISE, AutomaticDamping, StoppingRule
@@ -25,6 +23,7 @@ from fgdsl.solve.bp.support import propagate_support
 from fgdsl.solve.bp.symmetry import break_ties, find_symmetries
 from fgdsl.solve.bp.tiles import Layout
 from fgdsl.solve.options import Options
+from fgdsl.solve.route import starting_values
 from fgdsl.solve.scores import slots
 from fgdsl.solve.solution import Belief, Observer, Solution, Stopwatch
 
@@ -72,7 +71,7 @@ class Run:
         self.layout, self.problem, self.instance = layout, layout.problem, instance
         self.options, self.clock, self.observer = options, clock, observer
         self.on_forest = layout.plan.forest_order is not None
-        self.starts = self._starting_values()
+        self.starts = starting_values(instance, options)
         self.priors = propagate_support(layout, self._name_of, clock)
         # Each thread copies the beliefs every sweep, so it needs several messages for each.
         self.messages = sum(batch.message_count for batch in layout.batches + layout.field_batches)
@@ -184,16 +183,6 @@ class Run:
                 iteration > 1 and residual < dataclasses.replace(options, tol=None).tolerance
             )
         return converged, iteration
-
-    def _starting_values(self) -> Mapping[str, np.ndarray]:
-        if self.options.init != "planted":
-            return self.instance.start
-        if not self.instance.truth:
-            hint = (
-                "give it with `--truth`, or use a model with an observation for the teacher to draw"
-            )
-            raise DataError("`--init planted` starts from the truth, and there is none", hint=hint)
-        return self.instance.truth | self.instance.start
 
     def _tilts(self, number: int = 0) -> dict[str, np.ndarray]:
         rng, tilts = np.random.default_rng([self.options.seed, 1 + number]), {}
