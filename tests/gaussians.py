@@ -24,7 +24,7 @@ def quadratic(precision, field, constant=0.0):
 
 
 def regression(F, y, noise, prior=1.0):
-    """Of y ~ Normal(F @ x, variance = noise), with x ~ Normal(0, variance = prior) or flat (inf)."""
+    """Of y ~ Normal(F @ x), with these variances of the noise and of x (inf for flat)."""
     noise, prior = np.broadcast_to(noise, len(y)), np.broadcast_to(prior, F.shape[1])
     variances = np.r_[noise, prior[np.isfinite(prior)]]
     constant = -0.5 * (np.sum(y**2 / noise) + np.log(2 * np.pi * variances).sum())

@@ -107,9 +107,10 @@ def test_a_start_breaks_the_sign_of_phase_retrieval():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_binary_perceptron_is_recovered_and_kept(method):
-    result = run("perceptron", method, N=2000 if method == "amp" else 400, alpha=1.7)
+    N, alpha = (2000, 1.7) if method == "amp" else (400, 2.0)  # Small sizes blur the threshold.
+    result = run("perceptron", method, N=N, alpha=alpha)
     assert result.converged and result.scores["x"]["accuracy"] == 1
-    assert result.log_z == pytest.approx(-len(result.mean["x"]) * np.log(2), abs=0.5)
+    assert result.log_z == pytest.approx(-N * np.log(2), abs=0.5)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -211,3 +212,31 @@ def test_explain_shows_the_derived_functions():
     assert {"the denoiser of x", "the output function of y"} <= explanation.updates.keys()
     assert "def along(" in explanation.source
     compile(explanation.source, "<source>", "exec")
+
+
+def test_many_hard_labels_on_few_unknowns_are_calibrated():
+    text = """
+    var x[i in 3] ~ Normal(0, 1)
+    data F[mu in 20000, i in 3] ~ Normal(0, 1)
+    observe y[mu in 20000] = sign(F[mu] @ x + 0.3)"""
+    for seed in range(3):
+        result = fgdsl.compile(fgdsl.parse(text)).run(seed=seed)
+        assert result.converged and mse(result) < 16 * result.variance["x"].mean() < 1e-3
+
+
+def test_an_intercept_beside_uncentred_columns():
+    F, y = matrix("binary", 400, 200, 0), np.random.default_rng(0).normal(size=400)
+    F[:, 0] = 1
+    result, exact = fgdsl.compile(fgdsl.parse(RIDGE)).run({"F": F, "y": y}), regression(F, y, 0.25)
+    np.testing.assert_allclose(result.mean["x"], exact.mean, atol=1e-6)
+    np.testing.assert_allclose(result.variance["x"], exact.variance, rtol=1e-6)
+
+
+def test_long_sums_of_discrete_variables_with_real_weights_skip_the_tables():
+    text = """
+    var x[i in 500] ~ Bernoulli(0.05)
+    graph H[a in 200, i in 500] ~ Regular(20, 8)
+    data W[(a, i) in H] ~ Uniform(0.5, 1)
+    observe y[a in 200] ~ Normal(sum(W[a, i] * x[i] for i in H[a]), 0.1)"""
+    result = fgdsl.compile(fgdsl.parse(text)).run()
+    assert result.method == "rbp" and result.scores["x"]["accuracy"] == 1

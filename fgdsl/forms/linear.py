@@ -11,7 +11,7 @@ import numpy as np
 
 from fgdsl.distributions import domain, log_density, log_of
 from fgdsl.errors import UnsupportedError
-from fgdsl.forms.linear_matrix import Unknowns
+from fgdsl.forms.linear_matrix import Unknowns, summed_over
 from fgdsl.forms.polynomial import degree, through_one_sum
 from fgdsl.forms.terms import canonical, summands
 from fgdsl.forms.weight import hidden_refs, unary_families
@@ -153,15 +153,12 @@ class LinearForm:
         gaps = [np.isnan(evaluate(self.store, f.entry, channel.frame)) for f in channel.families]
         return channel.frame.select(np.flatnonzero(~np.all(gaps, axis=0)))
 
-    def terms_per_sum(self, channel: Channel) -> float:
-        """How many terms a row's sum has on average."""
-        total = 0.0
+    def terms_per_sum(self, channel: Channel) -> np.ndarray:
+        """How many terms the sum has, on a sample of the rows."""
+        sample = channel.frame.select(slice(None, None, math.isqrt(channel.frame.size) + 1))
+        total = np.zeros(sample.size)
         for _, axes in summands(channel.sum, self._tabulator.is_hidden):
-            count: Expr = ex.ONE
-            for axis in reversed(axes):
-                count = ex.Reduce("sum", args=(axis, count))
-            sample = channel.frame.select(slice(None, None, math.isqrt(channel.frame.size) + 1))
-            total += evaluate(self.store, count, sample).mean()
+            total += evaluate(self.store, summed_over(axes, ex.ONE), sample)
         return total
 
 

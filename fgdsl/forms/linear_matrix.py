@@ -88,9 +88,8 @@ class _Collector:
     def add(self, expr: Expr, frame: Frame, every_row: bool = False) -> None:
         for term, axes in summands(expr, self.tabulator.is_hidden):
             if not self.tabulator.is_hidden(term):
-                for axis in reversed(axes):
-                    term = ex.Reduce("sum", args=(axis, term))
-                np.add.at(self.offset, frame.get(_ROW), evaluate_real(self.store, term, frame))
+                values = evaluate_real(self.store, summed_over(axes, term), frame)
+                np.add.at(self.offset, frame.get(_ROW), values)
             elif not (every_row and self._add_block(term, axes, frame)):
                 self._add_entries(term, axes, frame)
 
@@ -176,6 +175,12 @@ class _Collector:
         for rows, columns, values in self.entries:
             np.add.at(matrix, (rows, columns), values)
         return Affine(matrix, unit, self.offset)
+
+
+def summed_over(axes: Sequence[ex.Axis], term: Expr) -> Expr:
+    for axis in reversed(axes):
+        term = ex.Reduce("sum", args=(axis, term))
+    return term
 
 
 def evaluate_real(store: Store, expr: Expr, frame: Frame) -> np.ndarray:

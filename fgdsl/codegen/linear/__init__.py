@@ -20,26 +20,31 @@ _DISPATCH = """
 @spliced
 def {name}(sites, k, first, second):
     table, places = sites
-    c = at(table, places[0, k])
+    c = at(table, {start})
 {branches}
 """
 
 
-def sites_source(definitions: Mapping[str, str]) -> str:
-    """The module of some local functions, given the source of each by its name."""
-    imports = local.imports()
+def sites_source(definitions: Mapping[str, str], is_shared: bool) -> str:
+    """The module of some local functions, given the source of each by its name.
+
+    Where all entries share one row of coefficients, loops over them vectorise.
+    """
+    imports, start = local.imports(), "0" if is_shared else "places[0, k]"
     parts = [text.removeprefix(imports) for text in definitions.values()]
-    parts.append(_dispatch("denoise", [f"{name}_natural" for name in definitions], len(local.TILT)))
-    parts.append(_dispatch("output", list(definitions), len(local.AROUND)))
+    parts.append(
+        _dispatch("denoise", [f"{name}_natural" for name in definitions], len(local.TILT), start)
+    )
+    parts.append(_dispatch("output", list(definitions), len(local.AROUND), start))
     return with_loops("each", f"{imports}from fgdsl.jit import spliced", *parts)
 
 
-def _dispatch(name: str, functions: Sequence[str], results: int) -> str:
+def _dispatch(name: str, functions: Sequence[str], results: int, start: str) -> str:
     """`name(sites, k, first, second)` calls whichever of the functions entry k belongs to."""
     calls = [f"return {function}(c, first, second)" for function in functions]
     *others, last = calls or [f"return {(0.0,) * results}"]
     tests = (f"    if places[1, k] == {n}:\n        {call}\n" for n, call in enumerate(others))
-    return _DISPATCH.format(name=name, branches=f"{''.join(tests)}    {last}")
+    return _DISPATCH.format(name=name, start=start, branches=f"{''.join(tests)}    {last}")
 
 
 def with_loops(loops: str, *definitions: str) -> str:

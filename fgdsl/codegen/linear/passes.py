@@ -22,6 +22,8 @@ from fgdsl.codegen.linear.placeholders import BY_ROWS, CENTRED, PER_ENTRY, denoi
 from fgdsl.codegen.primitives import at, larger, local
 from fgdsl.jit import jit, spliced, subroutine, summing
 
+_PIECE = 2048
+
 
 @subroutine
 def gather(side: Any, k: int, terms: Any) -> tuple[float, float]:
@@ -31,26 +33,35 @@ def gather(side: Any, k: int, terms: Any) -> tuple[float, float]:
     return side[PRODUCT, k] + side[LEVER, k] * shift, squares + side[LEVER, k] ** 2 * extra
 
 
-@spliced
-def update_sum(sites: Any, side: Any, k: int, terms: Any) -> None:
-    keep, (product, V) = terms[0], gather(side, k, terms)
+@subroutine
+def sum_fields(side: Any, k: int, terms: Any) -> None:
+    product, V = gather(side, k, terms)
     side[FIELD, k], side[WIDTH, k] = product - V * side[VALUE, k], V
-    _, g, h, _, _ = output(sites, k, side[FIELD, k], larger(V, side[FLOOR, k]))
+
+
+@spliced
+def sum_values(sites: Any, side: Any, k: int, keep: float) -> None:
+    _, g, h, _, _ = output(sites, k, side[FIELD, k], larger(side[WIDTH, k], side[FLOOR, k]))
     side[VALUE, k] = keep * side[VALUE, k] + (1 - keep) * g
     side[SPREAD, k] = keep * side[SPREAD, k] + (1 - keep) * h
 
 
-@spliced
-def update_variable(sites: Any, side: Any, k: int, terms: Any) -> None:
+@subroutine
+def variable_fields(side: Any, k: int, terms: Any) -> None:
     """The damped g holds echoes of several past means, and the reaction cancels each of them."""
     keep, (product, A) = terms[0], gather(side, k, terms)
     A = larger(A, 0.0)
     side[REACTION, k] = keep * side[REACTION, k] + (A - keep * side[WIDTH, k]) * side[VALUE, k]
     side[FIELD, k], side[WIDTH, k] = product + side[REACTION, k], A
-    _, side[VALUE, k], side[SPREAD, k] = denoise(sites, k, A, side[FIELD, k])
 
 
-update_line, update_crossing = (update_sum, update_variable)[:: 1 if BY_ROWS else -1]
+@spliced
+def variable_values(sites: Any, side: Any, k: int, keep: float) -> None:
+    _, side[VALUE, k], side[SPREAD, k] = denoise(sites, k, side[WIDTH, k], side[FIELD, k])
+
+
+line_fields, crossing_fields = (sum_fields, variable_fields)[:: 1 if BY_ROWS else -1]
+line_values, crossing_values = (sum_values, variable_values)[:: 1 if BY_ROWS else -1]
 
 
 @subroutine
@@ -80,13 +91,15 @@ def multiply(four: Any, levers: Any, vectors: Any, sums: Any) -> None:
 
 
 @summing
-def add_back(four: Any, levers: Any, vectors: Any, weights: Any, out: Any) -> None:
-    """The transpose of `multiply`."""
+def add_back(
+    four: Any, levers: Any, vectors: Any, weights: Any, out: Any, first: int, stop: int
+) -> None:
+    """The transpose of `multiply`, on a piece of each line."""
     real, size = out.dtype.type, out.shape[1]
     u, w, lever = at(out, 0), at(out, size), at(vectors, 2 * size)
     s0, s1, s2, s3 = real(weights[0]), real(weights[1]), real(weights[2]), real(weights[3])
     t0, t1, t2, t3 = real(weights[4]), real(weights[5]), real(weights[6]), real(weights[7])
-    for i in range(size):
+    for i in range(first, stop):
         a, b, c, d = real(four[0][i]), real(four[1][i]), real(four[2][i]), real(four[3][i])
         u[i] += a * s0 + b * s1 + c * s2 + d * s3
         if PER_ENTRY:
@@ -119,13 +132,17 @@ def along(
                 continue
             unit = known[0, k]
             side[PRODUCT, k], side[SQUARES, k] = known[1, k] + unit * sums[n], unit**2 * sums[n + 4]
-            update_line(sites, side, k, terms)
+            line_fields(side, k, terms)
+            line_values(sites, side, k, terms[0])
             sums[n], sums[n + 4] = unit * (side[VALUE, k] - known[2, k]), unit**2 * side[SPREAD, k]
-        add_back(four, levers, vectors, sums, out)
+        for stop in range(size, 0, -_PIECE):  # Backwards: long lines have begun to leave the cache.
+            add_back(four, levers, vectors, sums, out, max(stop - _PIECE, 0), stop)
 
 
 @jit
 def across(sites: Any, side: Any, terms: Any) -> None:
     """Update the other side, from the sums that the last pass left."""
     for k in range(side.shape[1]):
-        update_crossing(sites, side, k, terms)
+        crossing_fields(side, k, terms)
+    for k in range(side.shape[1]):  # Apart, so that each loop vectorises.
+        crossing_values(sites, side, k, terms[0])

@@ -14,11 +14,12 @@ from fgdsl.solve.options import Options
 from fgdsl.solve.route import Route
 
 if TYPE_CHECKING:
-    from fgdsl.forms.linear import LinearForm
+    from fgdsl.forms.linear import Channel, LinearForm
 
 METHODS = ("rbp", "amp", "vamp", "swamp")
-# Exact BP on a sum of discrete variables is tried first, up to this arity or this much work.
-_MAX_ARITY, _MAX_COUNTING = 64, 2e6
+# Exact BP on a sum of discrete variables is tried first if a row costs this little, or all do.
+_CHEAP_ROW, _CHEAP_SWEEP = 4096, 2e6
+_FEW_WEIGHTS = 8
 
 
 def recognise(store: Store, options: Options) -> Route | None:
@@ -44,7 +45,7 @@ def recognise(store: Store, options: Options) -> Route | None:
         return None
     if bp_may_serve and form.quadratics:
         return None
-    return LinearRoute(form, yields_to_bp=bp_may_serve and _is_countable(form))
+    return LinearRoute(form, bp_may_serve and all(_suits_bp(form, c) for c in form.channels))
 
 
 def _is_discrete(store: Store) -> bool:
@@ -66,11 +67,16 @@ def _has_plain_sum(store: Store) -> bool:
     return has("sum") and not has("%")
 
 
-def _is_countable(form: LinearForm) -> bool:
-    """Whether exact BP would be cheap, should the sums turn out to be of whole steps."""
-    for channel in form.channels:
-        terms, reads = form.terms_per_sum(channel), channel.sum.names
-        has_weights = any(form.store.model[name].role == "data" for name in reads)
-        if has_weights and terms > _MAX_ARITY and channel.frame.size * terms**2 > _MAX_COUNTING:
-            return False
-    return True
+def _suits_bp(form: LinearForm, channel: Channel) -> bool:
+    """Sums of whole steps are counted, in time quadratic in their length. Others need tables."""
+    store, terms = form.store, form.terms_per_sum(channel)
+    arrays = [
+        store.array(d.name) for d in store.model.with_role("data") if d.name in channel.sum.names
+    ]
+    if not arrays:
+        return True
+    costs = terms**2
+    if any(len(np.unique(array.flat[:4096])) > _FEW_WEIGHTS for array in arrays):
+        domains = (domain(store, store.model[name]) for name in form.unknowns.spans)
+        costs = max(len(values) for values in domains if values is not None) ** np.fmin(terms, 50)
+    return bool(costs.mean() <= max(_CHEAP_ROW, _CHEAP_SWEEP / channel.frame.size))

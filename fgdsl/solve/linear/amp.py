@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fgdsl.codegen.linear.layout import (
-    FIELD,
     FLOOR,
     LEVER,
     PRODUCT,
@@ -20,6 +20,7 @@ from fgdsl.codegen.linear.layout import (
 )
 from fgdsl.codegen.loader import compiled
 from fgdsl.ir.products import multiply
+from fgdsl.solve.bp.engine import aligned
 from fgdsl.solve.linear.problem import Problem
 from fgdsl.solve.linear.solver import Solver, Start, amp_log_z
 from fgdsl.solve.linear.survey import Survey
@@ -51,7 +52,7 @@ class Amp(Solver):
         with problem.clock.stage("compile"):
             self._pass = _Pass(text, survey, along, self._crossing[1], options.precision)
             self._across = compiled(text, "across", (*self._crossing, (0.0,) * 4))
-        self._last_exact = 1.0
+        self._may_narrow, self._last_exact = survey.narrow is not None, 1.0
         if not survey.lines.by_rows:  # Later, each pass leaves these for the next step.
             sums[PRODUCT] = multiply(survey.lines.array.T, self.mean)
             sums[SQUARES] = survey.row_profile * (survey.column_profile @ self.variance)
@@ -59,8 +60,8 @@ class Amp(Solver):
     def step(self, damping: float, residual: float) -> None:
         if not self.is_provisional:
             self._last_exact = min(residual, 1.0)
-        is_due = residual < max(self._tolerance, _NARROW_GAIN * self._last_exact)
-        self.is_provisional = self._survey.narrow is not None and not is_due
+        self._may_narrow &= residual >= self._tolerance  # The last steps are all exact.
+        self.is_provisional = self._may_narrow and residual >= _NARROW_GAIN * self._last_exact
         by_rows = self._survey.lines.by_rows
         for terms, is_pass in (
             (self._terms_of_sums, by_rows),
@@ -139,9 +140,9 @@ class _Pass:
         wide = exact.dtype if precision == 32 else np.float64
         for array, units, real in ((exact, 1, wide), (survey.narrow, survey.units, np.float32)):
             if array is not None:
-                known, vectors = np.zeros((4, count)), np.zeros((3, size), real)
+                known, vectors = np.zeros((4, count)), _zeros((3, size), real)
                 known[0], known[3], vectors[2] = units, along[1][LEVER] / units, crossing[LEVER]
-                outs = np.zeros((threads, 2, size), real)
+                outs = _zeros((threads, 2, size), real)
                 self._forms.append((array, known, vectors, outs))
                 example = array, (0, 0), known, vectors, outs[0], *along, (0.0,) * 4
                 self._kernel = compiled(source, "along", example)
@@ -160,3 +161,7 @@ class _Pass:
         if not narrow and len(self._forms) > 1:
             self._anchor[0], self._carried[0] = values[0], sums[0]
             self._forms[1][1][1:3] = along[1][[PRODUCT, VALUE]]
+
+
+def _zeros(shape: tuple[int, ...], real: Any) -> np.ndarray:
+    return aligned(math.prod(shape), 0, real).reshape(shape)

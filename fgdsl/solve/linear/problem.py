@@ -107,16 +107,20 @@ class Problem:
         guess = (sizes.mean() if sizes.any() else 1) * (self.shape[0] / energy if energy else 1)
         return np.where(self.is_flat, 0, mean), np.where(self.is_flat, guess, variance)
 
-    def floors(self, widths: np.ndarray) -> np.ndarray:
-        """The least variance of each sum, given its variance under the priors.
+    @cached_property
+    def is_smoothed(self) -> np.ndarray:
+        """Which channels get added noise, up to the variance of one term of their sum.
 
-        Once discrete unknowns are nearly certain, no sum lies near a channel's edge, and they would
-        forget what made them certain. So noise is added, up to the variance of one term.
+        Once discrete unknowns are nearly certain, no sum lies near a channel's edge, and without
+        that noise they would forget what made them certain.
         """
         is_discrete = all(prior.values is not None for prior in self.priors.locals)
-        keeps_a_term = is_discrete & ~self.channels.is_gaussian
+        return is_discrete & ~self.channels.is_gaussian
+
+    def floors(self, widths: np.ndarray) -> np.ndarray:
+        """The least variance of each sum, given its variance under the priors."""
         widths = np.where(widths > 0, widths, widths.max(initial=0) or 1)
-        return widths * np.where(keeps_a_term, 1 / max(self.shape[1], 100), _LEAST_VARIANCE)
+        return widths * np.where(self.is_smoothed, 1 / max(self.shape[1], 100), _LEAST_VARIANCE)
 
 
 def squares_times(matrix: Matrix, vector: np.ndarray) -> np.ndarray:

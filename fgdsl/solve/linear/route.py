@@ -46,7 +46,7 @@ class LinearRoute:
         for channel, local in problem.channel_of:
             names = [family.name.removesuffix(LINK) for family in channel.families]
             updates.setdefault(f"the output function of {', '.join(names)}", local.equations())
-            terms = self.form.terms_per_sum(channel)
+            terms = self.form.terms_per_sum(channel).mean()
             for name in names:
                 forms.setdefault(name, []).append(f"linear: {local.size:,} sums of {terms:,.0f}")
         for term in self.form.quadratics:

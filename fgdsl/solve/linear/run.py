@@ -19,7 +19,9 @@ from fgdsl.solve.linear.start import choose_start
 from fgdsl.solve.options import Options
 from fgdsl.solve.solution import Observer, Rotation, Solution
 
-_MOST_DAMPING = 0.7  # While there is a safer method to move to.
+# While there is a safer method to move to: the most damping, and the steps after which an attempt
+# leaves the rest half of the budget.
+_MOST_DAMPING, _LONG = 0.7, 300
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Run:
             if solver.is_exact or (residual < tolerance and is_settled):
                 return _Outcome(attempt, solver, residual, "converged")
             verdict = watch.verdict(residual, alignment)
+            if self._iterations - first > max(_LONG, (options.max_iter - first) // 2):
+                verdict = verdict or "was slow"
             if verdict and (residual == math.inf or (tolerance > 0 and not is_last)):
                 return _Outcome(attempt, solver, residual, verdict)
         # A run of a fixed length still says whether it ended at a fixed point.

@@ -29,7 +29,6 @@ class Sites:
         sources = [each.source for each in self.locals]
         distinct = dict(zip(sources, self.locals, strict=True))
         named = {f"{kind}{k}": each for k, each in enumerate(distinct.values())}
-        self.source = linear.sites_source({name: each.module(name) for name, each in named.items()})
         places, start = np.empty((2, self.size), np.int64), 0
         places[1] = self.by_entry([list(distinct).index(source) for source in sources])
         shares = np.split(places[0], np.cumsum(self._sizes, dtype=int)[:-1])
@@ -37,6 +36,8 @@ class Sites:
             count, width = each.coefficients.shape
             share[:] = start + (width * rows if count > 1 else 0)
             start += count * width
+        definitions = {name: each.module(name) for name, each in named.items()}
+        self.source = linear.sites_source(definitions, is_shared=not places.any())
         tables = (each.coefficients.ravel() for each in self.locals)
         self.arrays = np.concatenate([np.empty(0), *tables]), places
         self._loops: dict[Function, Callable[..., Any]] = {}
@@ -63,10 +64,11 @@ class Sites:
 
     def _at_each(self, function: Function, *given: Any) -> np.ndarray:
         columns = (np.full(self.size, values, float) for values in given)
-        arguments = self.arrays, *columns, np.empty((_RESULTS[function], self.size))
+        out = np.empty((_RESULTS[function], self.size))
+        arguments = self.arrays, *columns, out
         if self.size:
             if function not in self._loops:
                 with self._clock.stage("compile"):
                     self._loops[function] = compiled(self.source, function, arguments)
             self._loops[function](*arguments)
-        return arguments[-1]
+        return out

@@ -14,7 +14,8 @@ from fgdsl.codegen.primitives import at
 from fgdsl.jit import jit, summing
 
 ENTRIES_PER_THREAD = 400_000  # Below this, waking a thread costs what it saves.
-_WORTH_NARROWING = 1 << 21
+_WORTH_NARROWING = 1 << 20
+_WORTH_REORDERING = 1 << 18  # Short lines are slow, and a small copy is cheap.
 _WIDEST_RANGE = 1e3  # Of the variances across a line, if 16 bits are to hold all its entries.
 _UNEVEN = 0.7
 _SAMPLED_ROWS = 96
@@ -25,7 +26,7 @@ class Lines:
     """A matrix as it lies in memory, by rows or by columns, and each thread's share of it."""
 
     def __init__(self, matrix: np.ndarray, threads: int, pool: Executor) -> None:
-        self.by_rows = not (matrix.flags.f_contiguous and not matrix.flags.c_contiguous)
+        self.by_rows = not matrix.flags.fnc or matrix.size <= _WORTH_REORDERING
         self.array = np.ascontiguousarray(matrix if self.by_rows else matrix.T).view()
         self.array.flags.writeable = False
         count = max(1, min(threads, matrix.size // ENTRIES_PER_THREAD))
@@ -58,7 +59,8 @@ class Survey:
         by_row, by_column = (along, across.sum(axis=0))[:: 1 if lines.by_rows else -1]
         means, squares, row_squares = by_column[0] / rows, by_column[1] / rows, by_row[1]
         # An intercept stays as it is: centring would leave nothing of its column.
-        means = np.where(squares - means**2 > _CONSTANT * squares, means, 0)
+        is_constant = squares - means**2 <= _CONSTANT * squares
+        means = np.where(is_constant, 0, means)
         self.removes_mean = _has_mean(means, squares, rows)
         self.means = means * self.removes_mean
         if self.removes_mean:
@@ -67,6 +69,8 @@ class Survey:
         self.column_profile = squares
         self.row_profile = np.maximum(row_squares, 0) / (squares.sum() or 1)
         self._examine(matrix)
+        if self.removes_mean and squares[is_constant].any():  # The intercept rivals the mean.
+            self.excess = math.inf
         crossing = self.column_profile if lines.by_rows else self.row_profile
         is_even = crossing.max() <= _WIDEST_RANGE * crossing.min(initial=np.inf, where=crossing > 0)
         narrow.flags.writeable = False
@@ -118,7 +122,7 @@ def _overlap(sample: np.ndarray) -> float:
 @summing
 def _line_moments(line: Any, size: int, sums: Any, squares: Any) -> tuple[float, float, float]:
     total = square = 0.0
-    largest = 0
+    largest: Any = 0
     for i in range(size):
         value = np.float64(line[i])
         total, square = total + value, square + value * value

@@ -10,74 +10,15 @@ from __future__ import annotations
 import numpy as np
 
 from fgdsl.forms.linear_matrix import as_dense
+from fgdsl.solve.linear.covariance import Covariance, SharedCovariance
 from fgdsl.solve.linear.problem import Problem, squares_times
 from fgdsl.solve.linear.solver import Solver, Start, total
 
 _RATIO = 1e-5  # A site's precision stays within this factor of its cavity's, which keeps G tame.
 _WEAKEST_SITE = 0.01  # Of the prior's precision. It stands in for a site that would be negative.
-
-
-class Covariance:
-    """(I + G G')⁻¹ for a wide G, with a variance for each site: a Cholesky factor every step."""
-
-    def __init__(self, wide: np.ndarray) -> None:
-        self._wide = wide
-
-    def pool(self, values: np.ndarray) -> np.ndarray:
-        return values
-
-    def factorise(self, short_scale: np.ndarray, long_scale: np.ndarray) -> None:
-        """For G = diag(short_scale) wide diag(long_scale)."""
-        G = self._wide * long_scale
-        G *= short_scale[:, None]
-        factor = np.linalg.cholesky(G @ G.T + np.eye(len(G)))
-        self._root = _invert_lower(factor)
-        self.log_det = 2 * np.log(factor.diagonal()).sum()
-        rest, seen = np.square(self._root).sum(axis=0), np.square(self._root @ G).sum(axis=0)
-        # The share of each site's variance that the others explain, and the share left.
-        self.short, self.long = (1 - rest, rest), (seen, 1 - seen)
-
-    def half(self, vectors: np.ndarray) -> np.ndarray:
-        """R times the vectors, where R'R is the inverse."""
-        return self._root @ vectors
-
-    def solve(self, vector: np.ndarray) -> np.ndarray:
-        return (self._root @ vector) @ self._root
-
-
-class SharedCovariance(Covariance):
-    """With one variance for all the sites of a side, one eigendecomposition serves every step."""
-
-    def __init__(self, wide: np.ndarray) -> None:
-        values, self._vectors = np.linalg.eigh(wide @ wide.T)
-        self._values = np.where(values > len(wide) * np.finfo(float).eps * values[-1], values, 0)
-        self._shape = wide.shape
-
-    def pool(self, values: np.ndarray) -> np.ndarray:
-        return np.full(len(values), values.mean())
-
-    def factorise(self, short_scale: np.ndarray, long_scale: np.ndarray) -> None:
-        gains = self._values * (short_scale[0] * long_scale[0]) ** 2
-        self._rests, self.log_det = 1 / (1 + gains), np.log1p(gains).sum()
-        seen, rest, (short, long) = gains @ self._rests, self._rests.sum(), self._shape
-        self.short, self.long = (seen / short, rest / short), (seen / long, 1 - seen / long)
-
-    def half(self, vectors: np.ndarray) -> np.ndarray:
-        return ((vectors.T @ self._vectors) * np.sqrt(self._rests)).T
-
-    def solve(self, vector: np.ndarray) -> np.ndarray:
-        return self._vectors @ (self._rests * (vector @ self._vectors))
-
-
-def _invert_lower(lower: np.ndarray) -> np.ndarray:
-    """By halves. SciPy's routine would bring a second pool of BLAS threads to fight NumPy's."""
-    if (half := len(lower) // 2) < 24:
-        return np.linalg.inv(lower)
-    inverse = np.zeros_like(lower)
-    top = inverse[:half, :half] = _invert_lower(lower[:half, :half])
-    bottom = inverse[half:, half:] = _invert_lower(lower[half:, half:])
-    inverse[half:, :half] = -bottom @ lower[half:, :half] @ top
-    return inverse
+_MOST_GROWTH = (
+    2.0  # Of the posterior precision in one step, through channels that are not Gaussian.
+)
 
 
 class Vamp(Solver):
@@ -102,7 +43,8 @@ class Vamp(Solver):
         self._V = pool(squares_times(matrix, start.variance))
         precision = 1 / pool(np.maximum(start.variance / unit**2, 1e-22 * self._widest.max()))
         self._x_sites = np.array([precision, precision * start.mean / unit])
-        self._z_sites = self._channel_sites()
+        self._z_sites = np.zeros((2, len(matrix)))
+        self._is_tempered = ~problem.channels.is_gaussian
         self._A = self._B = np.zeros(len(unit))
         self._is_first = True
 
@@ -111,7 +53,7 @@ class Vamp(Solver):
             # A prior's site is damped in its variance, so that one lucky step cannot lock it in.
             old, new = _inverted(self._x_sites), _inverted(self._prior_sites())
             self._x_sites = _inverted(damping * old + (1 - damping) * new)
-            self._z_sites += (1 - damping) * (self._channel_sites() - self._z_sites)
+        self._move_channel_sites(1.0 if self._is_first else 1 - damping)
         self._is_first = False
         try:
             self._solve()
@@ -135,9 +77,17 @@ class Vamp(Solver):
         precision = np.maximum(1 / variance - A, weakest)
         return np.array([precision, (precision + A) * self.mean / self._unit - self._B])
 
+    def _move_channel_sites(self, pace: float) -> None:
+        """Many rows, each fitted as if it acted alone, could together freeze a wrong answer."""
+        change = self._channel_sites() - self._z_sites
+        growth = (self._V * change[0])[self._is_tempered].sum() / len(self._unit)
+        self._z_sites += change * (pace if pace * growth <= _MOST_GROWTH else _MOST_GROWTH / growth)
+
     def _channel_sites(self) -> np.ndarray:
         pool, V = self._covariance.pool, np.maximum(self._V, self._floors)
         _, g, h, mean, variance = self.problem.channels.around(self._omega, V)
+        if (V * g * g)[self.problem.is_smoothed & (self._V < 1e-3 * V)].sum() > len(V):
+            return np.full((2, len(V)), np.nan)  # Frozen against the data: no fixed point at all.
         ratio = pool(V * h) / np.maximum(pool(variance / V), _RATIO**2)
         precision = np.maximum(ratio, 1e-3 * _RATIO * min(1, len(self._unit) / len(V))) / V
         return np.array([precision, g + precision * mean]) / (1 + precision * (V - self._V))
