@@ -7,6 +7,7 @@ from fgdsl.report.explanation import Explanation
 from fgdsl.report.result import Result
 from fgdsl.report.spectrum import Spectrum
 from fgdsl.spectra import spectrum
+from fgdsl.transitions import Thresholds, thresholds
 
 __all__ = [
     "ContradictionError",
@@ -20,11 +21,13 @@ __all__ = [
     "Program",
     "Result",
     "Spectrum",
+    "Thresholds",
     "UnsupportedError",
     "compile",
     "linearize",
     "load",
     "models",
     "parse",
+    "thresholds",
     "spectrum",
 ]

@@ -118,14 +118,14 @@ class Model:
         return Draw(self, known | instance.clamps, instance.truth, sizes, drawn, instance.notes)
 
     def _bind(self, data: Supplied, truth: Supplied, start: Supplied) -> Instance:
-        supplied = [_mapping(data, "data"), _mapping(truth, "truth"), _mapping(start, "start")]
+        supplied = [as_mapping(data, "data"), as_mapping(truth, "truth"), as_mapping(start, "start")]
         return bind(self.graph, self.params, *supplied, compute_graph=compute_graph)
 
     def _complete(
         self, instance: Instance, teacher: Supplied, options: Options, always_truth: bool = False
     ) -> tuple[str, ...]:
         # Binding the teacher's params as if they were set lets them be literals and files too.
-        teacher = _mapping(teacher, "teacher")
+        teacher = as_mapping(teacher, "teacher")
         check_names(self.graph, "--teacher", teacher)
         read = (
             bind(self.graph, self.params | dict(teacher), compute_graph=compute_graph)
@@ -264,7 +264,7 @@ class Program:
             return instance, self.model._complete(instance, teacher, options)
 
 
-def _mapping(supplied: Supplied, name: str) -> Mapping[str, Any]:
+def as_mapping(supplied: Supplied, name: str) -> Mapping[str, Any]:
     if supplied is not None and not isinstance(supplied, Mapping):
         hint = 'key it by the names in the model, as in `{"G": edges}`'
         raise FgdslError(f"`{name}` must be a dict, not {type(supplied).__name__}", hint=hint)

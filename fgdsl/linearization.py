@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fgdsl import spectra
@@ -11,20 +12,23 @@ from fgdsl.errors import FgdslError
 from fgdsl.report.result import Result
 from fgdsl.report.spectrum import Spectrum
 from fgdsl.solve.solution import Stopwatch
+from fgdsl.transitions import setting_of
 
 if TYPE_CHECKING:
     from scipy import sparse
     from scipy.sparse.linalg import LinearOperator
 
     from fgdsl.theory.instance import Linearised
+    from fgdsl.theory.stability.growth import Kind, Rates
+    from fgdsl.theory.stability.summary import Stability
 
 
-def linearize(model: Model) -> Linearization:
-    """Nothing is derived until it is asked for."""
+def linearize(model: Model, teacher: Supplied = None) -> Linearization:
+    """Nothing is derived until it is asked for. `teacher` sets params for the teacher alone."""
     if not isinstance(model, Model):
         hint = "get one from `fgdsl.load` or `fgdsl.parse`"
         raise FgdslError("`linearize` takes a model", hint=hint)
-    return Linearization(model)
+    return Linearization(model, teacher)
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,34 @@ class Linearization:
     """
 
     model: Model
+    teacher: Supplied = None
+
+    @property
+    def rates(self) -> Rates:
+        """In the large limit: how fast a perturbation's `mean` and `variance` grow in one step."""
+        with resource_guard():
+            return self._stability.rates
+
+    @property
+    def condition(self) -> Any:
+        """A SymPy relation that is true where the uninformative point is unstable, or None."""
+        return self._stability.conditions.either
+
+    @property
+    def conditions(self) -> dict[Kind, Any]:
+        """The same for the mean and for the variance, apart. Empty if there is no closed form."""
+        return self._stability.conditions.by_kind
+
+    @property
+    def note(self) -> str | None:
+        """Why there is no condition, or at which values of other params it holds."""
+        return self._stability.conditions.note
+
+    @cached_property
+    def _stability(self) -> Stability:
+        from fgdsl.theory.stability.summary import Stability
+
+        return Stability(setting_of(self.model, self.teacher))
 
     def operator(
         self, data: Supplied = None, around: Result | None = None, **options: Any
@@ -77,7 +109,12 @@ class Linearization:
         self, data: Supplied = None, around: Result | None = None, **options: Any
     ) -> Spectrum:
         """The eigenvalues outside the bulk, and the estimate from their eigenvectors."""
-        return spectra.of_model(self.model, data, around, **options)
+        return spectra.of_model(self.model, data, around, **self._taught(options))
 
     def _on(self, data: Supplied, around: Result | None, options: dict[str, Any]) -> Linearised:
-        return spectra.at_fixed_point(self.model, data, around, Stopwatch(), **options)[0]
+        return spectra.at_fixed_point(
+            self.model, data, around, Stopwatch(), **self._taught(options)
+        )[0]
+
+    def _taught(self, options: dict[str, Any]) -> dict[str, Any]:
+        return {"teacher": self.teacher, **options} if self.teacher else options

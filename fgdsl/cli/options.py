@@ -42,8 +42,10 @@ model = _all_of(
     _pairs("--set", "params", metavar="NAME=VALUE", help="Set a param, for teacher and student."),
 )
 
+teacher = _pairs("--teacher", metavar="NAME=VALUE", help="Set a param for the teacher alone.")
+
 instance = _all_of(
-    _pairs("--teacher", metavar="NAME=VALUE", help="Set a param for the teacher alone."),
+    teacher,
     _pairs(
         "--data", metavar="NAME=FILE", help="Supply data, or clamp a var: FILE[:KEY] or a value."
     ),

@@ -12,6 +12,7 @@ from fgdsl.ir.model import Declaration, FactorGraph, Role
 _ACCEPTS: dict[str, tuple[Role, ...]] = {
     "--set": ("param",),
     "--teacher": ("param",),
+    "--vary": ("param",),
     "--data": ("data", "observe", "graph", "var"),
     "--truth": ("var",),
     "--start": ("var",),

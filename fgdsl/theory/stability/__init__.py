@@ -1,0 +1,1 @@
+"""How fast a perturbation of a fixed point grows over the ensemble, and where that reaches 1."""

@@ -1,0 +1,90 @@
+"""The growth rates of any model that has an ensemble, by whichever method its fixed point allows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fgdsl.errors import UnsupportedError
+from fgdsl.ir import expr as ex
+from fgdsl.theory.ensemble.cases import Numbers
+from fgdsl.theory.ensemble.local import no_ensemble
+from fgdsl.theory.ensemble.nodes import Stencil
+from fgdsl.theory.ensemble.process import Process, process_of
+from fgdsl.theory.ensemble.setting import Setting
+from fgdsl.theory.ensemble.structure import Structure, read
+from fgdsl.theory.stability.fixed_point import LostError, ScatteredError, few_number_rates
+from fgdsl.theory.stability.growth import InformativeError, Rates
+from fgdsl.theory.stability.mixing import channels, mixing_rates
+from fgdsl.theory.stability.population import sampled_rates
+
+# Continuous values are put on states in two ways, and an answer counts only if both give it. A
+# cross serves where only the prior's first two moments matter, which is the usual case.
+_STENCILS = (Stencil(), Stencil(math.sqrt(2))), (Stencil(points=24), Stencil(points=32))
+DENSE_ERROR = 1e-4  # Terms in 1 / sqrt(LARGE) remain, and so does the error of quadrature.
+
+
+def rates_of(setting: Setting, near: Rates | None = None, may_sample: bool = True) -> Rates:
+    """With `near`, continue that fixed point, or raise LostError."""
+    with np.errstate(all="ignore"):
+        if channels(setting):
+            rates = replace(mixing_rates(setting), error=DENSE_ERROR, is_dense=True)
+        else:
+            rates = _on_trees(read(setting), near.state if near else None, may_sample)
+    if not math.isfinite(rates.mean + rates.variance):
+        raise _no_fixed_point()
+    return rates
+
+
+def _on_trees(structure: Structure, near: np.ndarray | None, may_sample: bool) -> Rates:
+    setting = structure.setting
+    teacher, student = Numbers(setting.teacher), Numbers(setting.student)
+
+    def rates(process: Process) -> Rates:
+        try:
+            found = few_number_rates(process, setting.is_optimal, near)
+        except ScatteredError:
+            if not may_sample:
+                raise InformativeError("there is no uninformative fixed point") from None
+            return sampled_rates(process, teacher)
+        except LostError:
+            if near is None:
+                raise _no_fixed_point() from None
+            raise
+        if found.fixed_point != "uninformative":
+            _refuse_kinks(structure, process)
+        is_dense = any(factors.regime == "dense" for factors in process.factors)
+        return replace(found, error=DENSE_ERROR, is_dense=True) if is_dense else found
+
+    for coarse, fine in _STENCILS:
+        process = process_of(structure, teacher, student, coarse)
+        first = rates(process)
+        if not any(plate.is_continuous for plate in process.plates):
+            return first
+        second = rates(process_of(structure, teacher, student, fine))
+        pairs = (first.mean, first.variance), (second.mean, second.variance)
+        if np.allclose(*pairs, rtol=DENSE_ERROR, atol=DENSE_ERROR * second.largest + 1e-6):
+            return second
+    hint = "put the hidden values on a grid with `var x in {...}`"
+    raise no_ensemble(structure.families[0].declaration, "is too sharp to integrate", hint)
+
+
+def _refuse_kinks(structure: Structure, process: Process) -> None:
+    """A kink's curvature lies between the points of any rule. Only a reaction field needs it."""
+    dense = {factors.declaration.name for factors in process.factors if factors.regime == "dense"}
+    for family in (family for family in structure.families if family.declaration.name in dense):
+        bodies = ex.Expr(args=tuple(part.body for part in family.parts if part.role != "data"))
+        if any(ex.find(bodies, lambda e: isinstance(e, ex.Law) and e.family == "Laplace")):
+            raise InformativeError(
+                "beliefs leave their priors, and noise with a kink cannot be averaged over there",
+                family.declaration.span,
+            )
+
+
+def _no_fixed_point() -> UnsupportedError:
+    return UnsupportedError(
+        "no fixed point was found at these params",
+        hint="check that every node has a value that its factors allow, or weaken the couplings",
+    )
