@@ -240,3 +240,15 @@ def test_long_sums_of_discrete_variables_with_real_weights_skip_the_tables():
     observe y[a in 200] ~ Normal(sum(W[a, i] * x[i] for i in H[a]), 0.1)"""
     result = fgdsl.compile(fgdsl.parse(text)).run()
     assert result.method == "rbp" and result.scores["x"]["accuracy"] == 1
+
+
+def test_a_travelling_front_is_not_taken_for_a_stall():
+    """Spatial coupling recovers at alpha = 0.55, where independent entries need 0.589."""
+    text = """
+    let block[mu in 2200] = 0 if mu < 300 else 1 + (mu - 300) * 9 // 1900
+    let strength(r, b) = 1 if r - 2 <= b <= r else (0.2 if b == r + 1 else 0)
+    var x[i in 4000] ~ Mixture([0.6, 0.4], [0, Normal(0, 1)])
+    data F[mu in 2200, i in 4000] ~ Normal(0, variance = strength(block[mu], i // 400) / 4000)
+    observe y[mu in 2200] ~ Normal(F[mu] @ x, 1e-5)"""
+    result = fgdsl.compile(fgdsl.parse(text)).run()
+    assert (result.method, result.converged) == ("amp", True) and mse(result) < 1e-6

@@ -11,6 +11,7 @@ from fgdsl.jit import jit
 
 _DAMPINGS = (0.3, 0.5, 0.7, 0.85)
 _PATIENCE = 15  # Undamped steps without progress, before something is changed.
+_LONG = 400  # Steps in which to settle, once the variances have stopped falling.
 _FAR = 0.3  # A residual that moves the beliefs by much of their own size.
 _ROUNDING = 1e-12
 
@@ -56,18 +57,20 @@ def _measure(ends: Any, last: Any, mean: Any, variance: Any) -> tuple[float, flo
 class Watch:
     """Damps more when the beliefs swing or wander, and says when to give up.
 
-    Beliefs that creep one way are crossing a plateau, which damping would only lengthen.
+    Beliefs that creep one way are crossing a plateau, which damping would only lengthen. A front
+    of certainty that moves through the unknowns keeps the residual level, but lowers the variances.
     """
 
     def __init__(self, damping: float, most: float) -> None:
         self.damping, self._most = damping, most
         self._recent = (math.inf, math.inf)
+        self._least_variance, self._settling = math.inf, 0
         self._reset()
 
     def _reset(self) -> None:
         self._best, self._swings, self._idle, self._far = math.inf, 0, 0.0, 0.0
 
-    def verdict(self, residual: float, alignment: float) -> str | None:
+    def verdict(self, residual: float, alignment: float, variance: float) -> str | None:
         """None to go on; otherwise what has gone wrong."""
         if residual == math.inf:
             return "diverged"
@@ -76,6 +79,9 @@ class Watch:
         swings = alignment < -0.7 and residual > max(0.8 * earlier, _ROUNDING)
         self._swings = self._swings + 1 if swings else 0
         self._far = self._far + pace if residual > _FAR else 0
+        self._settling += 1
+        if variance < 0.97 * self._least_variance:
+            self._least_variance, self._settling, self._idle = variance, 0, 0
         if residual < max(0.7 * self._best, _ROUNDING) or earlier == math.inf:
             self._best, self._idle = residual, 0
         else:
@@ -84,7 +90,7 @@ class Watch:
         if self._far > 2 * _PATIENCE:
             return "diverged"
         if self._swings < 3 and self._idle < _PATIENCE:
-            return None
+            return "was slow" if self._settling > _LONG else None
         if stronger := [damping for damping in _DAMPINGS if self.damping < damping <= self._most]:
             self.damping = stronger[0]
             self._reset()

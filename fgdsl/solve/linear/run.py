@@ -19,9 +19,7 @@ from fgdsl.solve.linear.start import choose_start
 from fgdsl.solve.options import Options
 from fgdsl.solve.solution import Observer, Rotation, Solution
 
-# While there is a safer method to move to: the most damping, and the steps after which an attempt
-# leaves the rest half of the budget.
-_MOST_DAMPING, _LONG = 0.7, 300
+_MOST_DAMPING = 0.7  # While there is a safer method to move to.
 
 
 @dataclass(frozen=True)
@@ -74,9 +72,7 @@ class Run:
             is_settled = self._iterations > first and not solver.is_provisional
             if solver.is_exact or (residual < tolerance and is_settled):
                 return _Outcome(attempt, solver, residual, "converged")
-            verdict = watch.verdict(residual, alignment)
-            if self._iterations - first > max(_LONG, (options.max_iter - first) // 2):
-                verdict = verdict or "was slow"
+            verdict = watch.verdict(residual, alignment, solver.variance.sum())
             if verdict and (residual == math.inf or (tolerance > 0 and not is_last)):
                 return _Outcome(attempt, solver, residual, verdict)
         # A run of a fixed length still says whether it ended at a fixed point.

@@ -19,6 +19,7 @@ _WEAKEST_SITE = 0.01  # Of the prior's precision. It stands in for a site that w
 _MOST_GROWTH = (
     2.0  # Of the posterior precision in one step, through channels that are not Gaussian.
 )
+_GROSS = 25.0  # A squared misfit, in units of the noise that smooths a channel.
 
 
 class Vamp(Solver):
@@ -86,7 +87,7 @@ class Vamp(Solver):
     def _channel_sites(self) -> np.ndarray:
         pool, V = self._covariance.pool, np.maximum(self._V, self._floors)
         _, g, h, mean, variance = self.problem.channels.around(self._omega, V)
-        if (V * g * g)[self.problem.is_smoothed & (self._V < 1e-3 * V)].sum() > len(V):
+        if (V * g * g > _GROSS)[self.problem.is_smoothed & (self._V < 1e-3 * V)].any():
             return np.full((2, len(V)), np.nan)  # Frozen against the data: no fixed point at all.
         ratio = pool(V * h) / np.maximum(pool(variance / V), _RATIO**2)
         precision = np.maximum(ratio, 1e-3 * _RATIO * min(1, len(self._unit) / len(V))) / V
