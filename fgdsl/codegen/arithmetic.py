@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class Ratios(Arithmetic):
     name, zero, one = "ratios", ZERO, ONE
 
     def __init__(
-        self, dtype: type[np.floating], floor: float, cap: float, limit: float, trusted: float
+        self, dtype: type[Any], floor: float, cap: float, limit: float, trusted: float
     ) -> None:
         # The cap exceeds 1 / floor², so that a capped belief still gives a saturated cavity.
         self.dtype, self.floor = dtype, floor
