@@ -146,6 +146,7 @@ class _Parts:
             shape for shape, size in zip(shapes, sizes, strict=True) if abs(shape).max() > size
         )
         coupling, lines = next(varied, 0 * unit), []
+        coupling = coupling * np.copysign(1, np.trace(coupling))  # It reads better in `explain`.
         for shape, offset, size in zip(shapes, offsets, sizes, strict=True):
             scale = np.vdot(shape, coupling) / (np.vdot(coupling, coupling) or 1)
             if abs(shape - scale * coupling).max() > size:

@@ -76,7 +76,7 @@ class Operands:
         if len(data) == 1 and degree(line := ex.substitute(node, {data[0]: X})) == 1:
             slope, offset = derivative(line, X), at(line, 0)
             if self._both not in (slope.indices, offset.indices):
-                return slope * data[0] + offset
+                return offset + slope * data[0]
         node = node.with_args(tuple(map(self._tidy, node.args)))
         match node:
             case ex.Op(operator="/", args=(a, b)) if b.indices != self._both:

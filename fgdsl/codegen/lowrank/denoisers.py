@@ -56,7 +56,7 @@ _GAUSSIANS = '''\
         for a in range({free}):
             piece, rest = at(prior, 3 * (a * {pieces} + rest % {pieces})), rest // {pieces}
             log_mass, centre[a], sd[a] = log_mass + piece[0], piece[1], piece[2]
-        if log_mass == -math.inf:
+        if {choices} > 1 and log_mass == -math.inf:
             continue
         for a in range({free}):
             pull = 0.0
@@ -70,8 +70,6 @@ _GAUSSIANS = '''\
                     entry -= L[a * {free} + c] * L[b * {free} + c]
                 L[a * {free} + b] = entry = entry * L[b * {free} + b]
                 y[a], pivot = y[a] - entry * y[b], pivot - entry * entry
-            if not pivot > 0:
-                return math.inf
             L[a * {free} + a] = inverse = 1 / math.sqrt(pivot)  # The diagonal is kept inverted.
             y[a], determinant = y[a] * inverse, determinant * inverse
             log_mass += 0.5 * y[a] * y[a]
@@ -82,9 +80,11 @@ _GAUSSIANS = '''\
                     entry -= L[a * {free} + c] * Z[c * {free} + b]
                 Z[a * {free} + b] = entry * inverse
         log_mass += log(determinant)
-        top = larger(log_z, log_mass)
-        old, new = exp(log_z - top), exp(log_mass - top)
-        log_z, old, new = top + log(old + new), old / (old + new), new / (old + new)
+        top, old, new = larger(log_z, log_mass), 0.0, 1.0
+        if choice:
+            old, new = exp(log_z - top), exp(log_mass - top)
+            top, old, new = top + log(old + new), old / (old + new), new / (old + new)
+        log_z = top
         for a in range({free}):
             for c in range(a, {free}):
                 centre[a] += Z[c * {free} + a] * y[c]

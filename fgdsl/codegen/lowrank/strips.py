@@ -1,53 +1,40 @@
-"""Multiply a strip of rows of a weight matrix, which is computed from the data as it is read."""
+"""Multiply by the rows of a weight matrix, which is computed from the data as it is read."""
 
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Iterable
 
 from fgdsl.codegen import scalar
 from fgdsl.forms.operands import Operands
 
-STRIP = 4  # Rows at a time: each load of a vector then serves several entries of the matrix.
+STRIP = 8  # The most rows taken at a time. Each load of a vector serves an entry of every one.
 WEIGHTS = ("score", "reaction", "curvature", "base")
-_CHUNK = 1024  # Columns that stay in the nearest cache while each component reads them.
+_CHUNK = 512  # Columns that stay in the nearest cache while each component reads them.
+_MAX_TOGETHER = 4  # Components of the mean whose sums fit in registers at once.
 
 _PASS = '''
 
 @summing
-def {direction}(known, i, source, target, spans):
-    """{purpose} `spans` says which components each weight multiplies."""
+def {direction}(known, first, last, source, target, spans):
+    """{purpose}"""
     height, width = known[0][0], known[0][1]
-    {rows} = {clamped}
-{setup}
-    for start in range({start}, width, {chunk}):
-        count = min({chunk}, width - start)
-{pointers}
-{loops}{corner}'''
+{scalars}
+    chunk = {chunk} if spans[-1, 1] > {together} else width
+    for i in range(first, last, {strip}):
+{rows}
+        for start in range({start}, width, chunk):
+            count = min(chunk, width - start)
+{loops}
+'''
 _PURPOSES = {
-    "gather": "Rows i onwards sum over the columns.",
-    "scatter": "The columns sum over rows i onwards.",
-    "both": "Rows i onwards and the later columns sum over each other.",
+    "gather": "These rows sum over the columns, with each weight on its span of components.",
+    "scatter": "The columns sum over these rows, with each weight on its span of components.",
+    "both": "These rows and later columns sum over each other, with each weight on its span.",
 }
-_CORNER = """\
-    # The pairs among the rows of the strip itself.
-    end = min(i + {strip}, height)
-    for im in range(i, end):
-{setup}
-        for j in range(im + 1, end):
-            weights = {weights}
-            for number in range(len(weights)):
-                for k in range(spans[number, 0], spans[number, 1]):
-                    x, out = at(source, k * source.shape[1]), at(target, k * target.shape[1])
-                    out[im] += weights[number] * x[j]
-                    out[j] += weights[number] * x[im]
-"""
-_COMPONENT = """\
-for k in range(spans[{number}, 0], spans[{number}, 1]):
-    x, out = at(source, k * source.shape[1]), at(target, k * target.shape[1])
-"""
 
 
-def strip_source(operands: Operands, directions: tuple[str, ...]) -> str:
+def strip_source(operands: Operands, directions: tuple[str, ...], width: int) -> str:
     """Rows past the end repeat the last one. Their sources are 0, and their targets are spare."""
     leaves = (*operands.scalars, *operands.rows, *operands.columns, *operands.matrices)
     names = _arguments(operands, "", "")
@@ -56,7 +43,52 @@ def strip_source(operands: Operands, directions: tuple[str, ...]) -> str:
         "\n\n" + scalar.function(f"{name}({', '.join(names)})", [operands.formulas[name]], inputs)
         for name in WEIGHTS
     )
-    return "".join([*functions, *(_pass(operands, direction) for direction in directions)])
+    together = width if width <= _MAX_TOGETHER else 1
+    return "".join([*functions, *(_pass(operands, each, together) for each in directions)])
+
+
+def _pass(operands: Operands, direction: str, together: int) -> str:
+    strip = range(STRIP if together == 1 else STRIP // 2)
+    rows = [f"i{m} = min(i + {m}, height - 1)" for m in strip]
+    for k in range(len(operands.rows)):
+        rows += [f"r{k}_{m} = known[2][{k} * height + i{m}]" for m in strip]
+    loops = [f"s{k} = at(known[3], {k} * width + start)" for k in range(len(operands.columns))]
+    for k in range(len(operands.matrices)):
+        loops += [f"y{k}_{m} = at(known[{4 + k}], i{m} * width + start)" for m in strip]
+    for number, weight in enumerate(WEIGHTS):
+        step = together if weight == "score" else 1
+        loops += [f"for k in range(spans[{number}, 0], spans[{number}, 1], {step}):"]
+        loops += [_block(_loop(operands, weight, direction, strip, step))]
+    return _PASS.format(
+        direction=direction,
+        purpose=_PURPOSES[direction],
+        scalars=_block(f"c{k} = known[1][{k}]" for k in range(len(operands.scalars))),
+        chunk=_CHUNK,
+        together=together,
+        strip=len(strip),
+        rows=_block(rows, 2),
+        start="i" if direction == "both" else 0,
+        loops=_block(loops, 3),
+    )
+
+
+def _loop(operands: Operands, weight: str, direction: str, strip: range, step: int) -> list[str]:
+    before, after = [], []
+    body = [f"w{m} = {weight}({', '.join(_arguments(operands, m, '[j]'))})" for m in strip]
+    if direction == "both":
+        body += [f"w{m} = choose(start + j > i{m}, w{m}, 0.0)" for m in strip]
+    for c in range(step):
+        before += [f"x{c} = at(source, (k + {c}) * source.shape[1])"]
+        before += [f"out{c} = at(target, (k + {c}) * target.shape[1])"]
+        if direction != "scatter":
+            before.append(" = ".join(f"t{c}_{m}" for m in strip) + " = 0.0")
+            body.insert(0, f"b{c} = x{c}[start + j]")
+            body += [f"t{c}_{m} += w{m} * b{c}" for m in strip]
+            after += [f"out{c}[i + {m}] += t{c}_{m}" for m in strip]
+        if direction != "gather":
+            before += [f"a{c}_{m} = x{c}[i + {m}]" for m in strip]
+            body.append(f"out{c}[start + j] += " + " + ".join(f"w{m} * a{c}_{m}" for m in strip))
+    return [*before, "for j in range(count):", _block(body), *after]
 
 
 def _arguments(operands: Operands, row: int | str, column: str) -> list[str]:
@@ -69,68 +101,5 @@ def _arguments(operands: Operands, row: int | str, column: str) -> list[str]:
     ]
 
 
-def _pass(operands: Operands, direction: str) -> str:
-    strip = range(STRIP)
-    setup = [f"c{k} = known[1][{k}]" for k in range(len(operands.scalars))]
-    setup += [line for m in strip for line in _row_values(operands, m)]
-    pointers = [
-        *_column_pointers(operands, "start"),
-        *(line for m in strip for line in _row_pointers(operands, m, "start")),
-    ]
-    loops = "".join(
-        _COMPONENT.format(number=number) + _indent(_loop(operands, weight, direction), 1)
-        for number, weight in enumerate(WEIGHTS)
-    )
-    return _PASS.format(
-        direction=direction,
-        purpose=_PURPOSES[direction],
-        rows=", ".join(f"i{m}" for m in strip),
-        clamped=", ".join(f"min(i + {m}, height - 1)" for m in strip),
-        setup=_indent("\n".join(setup), 1),
-        start=f"i + {STRIP}" if direction == "both" else 0,
-        chunk=_CHUNK,
-        pointers=_indent("\n".join(pointers), 2),
-        loops=_indent(loops, 2),
-        corner=_corner(operands) if direction == "both" else "",
-    )
-
-
-def _loop(operands: Operands, weight: str, direction: str) -> str:
-    strip, before, after = range(STRIP), ["xs, outs = at(x, start), at(out, start)"], []
-    body = [f"w{m} = {weight}({', '.join(_arguments(operands, m, '[j]'))})" for m in strip]
-    if direction != "scatter":
-        before.append(" = ".join(f"t{m}" for m in strip) + " = 0.0")
-        body += [f"t{m} += w{m} * xs[j]" for m in strip]
-        after += [f"out[i + {m}] += t{m}" for m in strip]
-    if direction != "gather":
-        before += [f"a{m} = x[i + {m}]" for m in strip]
-        body.append("outs[j] += " + " + ".join(f"w{m} * a{m}" for m in strip))
-    return "\n".join([*before, "for j in range(count):", _indent("\n".join(body), 1), *after, ""])
-
-
-def _corner(operands: Operands) -> str:
-    setup = (
-        *_row_values(operands, "m"),
-        *_column_pointers(operands, "0"),
-        *_row_pointers(operands, "m", "0"),
-    )
-    arguments = ", ".join(_arguments(operands, "m", "[j]"))
-    weights = ", ".join(f"{weight}({arguments})" for weight in WEIGHTS)
-    return _CORNER.format(strip=STRIP, setup=_indent("\n".join(setup), 2), weights=weights)
-
-
-def _row_values(operands: Operands, m: int | str) -> list[str]:
-    return [f"r{k}_{m} = known[2][{k} * height + i{m}]" for k in range(len(operands.rows))]
-
-
-def _row_pointers(operands: Operands, m: int | str, start: str) -> list[str]:
-    matrices = range(len(operands.matrices))
-    return [f"y{k}_{m} = at(known[{4 + k}], i{m} * width + {start})" for k in matrices]
-
-
-def _column_pointers(operands: Operands, start: str) -> list[str]:
-    return [f"s{k} = at(known[3], {k} * width + {start})" for k in range(len(operands.columns))]
-
-
-def _indent(text: str, levels: int) -> str:
-    return textwrap.indent(text, "    " * levels)
+def _block(lines: Iterable[str], levels: int = 1) -> str:
+    return textwrap.indent("\n".join(lines), "    " * levels)

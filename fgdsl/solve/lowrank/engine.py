@@ -9,9 +9,11 @@ from concurrent.futures import Executor
 import numpy as np
 
 from fgdsl.codegen.loader import compiled
-from fgdsl.codegen.lowrank import STRIP, WEIGHTS
+from fgdsl.codegen.lowrank import STRIP, WEIGHTS, tension_rows
 from fgdsl.forms.expansion import not_finite
 from fgdsl.solve.lowrank.plan import Plan
+
+_HEAD_START = 600_000  # In units of `Plan.work`.
 
 Report = tuple[float, ...]  # What `update` in the generated source returns.
 
@@ -27,12 +29,12 @@ class Nodes:
         low, high = np.sort(np.indices((self.rank, self.rank)), axis=0)
         self._packed = width + high * (high + 1) // 2 + low  # The row of each covariance.
         self.moments, self.sums = np.zeros((2, width * (width + 2), self.count + STRIP))
-        self.memory = np.zeros((self.rank, self.count))
+        self.memory = np.zeros((self.rank, self.count + STRIP))
         self.totals = np.zeros((2, self.count))  # Of the reaction and the curvature at each node.
-        self.posterior = np.zeros((self.count, denoiser.kept))
-        # E[(A φ - B) φᵀ] at each node: the slope of the free entropy under a linear map of φ.
-        has_gauge = not (self.side.is_discrete or plan.pairs.symmetric)
-        self.tension = np.zeros((self.count * has_gauge, self.rank, self.rank))
+        kept, tensions = denoiser.node.kept, tension_rows(denoiser.node, plan.pairs.symmetric)
+        extras = np.zeros((kept + tensions * self.rank, self.count + STRIP))
+        self.posterior = extras[:kept, : self.count].T
+        self.tension = extras[kept:].reshape(tensions, self.rank, extras.shape[1])
         sizes = (self.features.T @ self.side.basis.square @ self.features).diagonal()
         self.sizes = np.where(sizes > 0, sizes, 1)  # Of each feature's square, under the prior.
         self.units = 1 / self.sizes  # Residuals count each feature alike.
@@ -46,8 +48,7 @@ class Nodes:
             self.units,
             np.array(denoiser.prior, order="C"),
             self.features.flatten(),
-            self.posterior,
-            self.tension,
+            extras,
         )
 
     @property
@@ -95,8 +96,10 @@ class Engine:
         self.sides = [Nodes(plan, position, width) for position in range(len(plan.sides))]
         self.rows, self.columns = self.sides[0], self.sides[-1]
         self._known = (np.array(plan.pairs.shape), *plan.operands.arrays(dtype))
+        self._arrays = tuple(nodes.arrays for nodes in self.sides)
         self._targets = [self.columns.sums, *np.zeros((threads - 1, *self.columns.sums.shape))]
-        done = np.linspace(0, 1, threads + 1)
+        # The calling thread gets more, so that it never sleeps: it is busy while the others wake.
+        done = np.r_[0, np.linspace(min(_HEAD_START / plan.work, 1), 1, threads + 1)[1:]]
         done = 1 - np.sqrt(1 - done) if plan.pairs.symmetric else done
         bounds = np.minimum(np.ceil(done * self.rows.count / STRIP) * STRIP, self.rows.count)
         self._shares = list(itertools.pairwise(bounds.astype(int).tolist()))
@@ -104,10 +107,11 @@ class Engine:
         self._all_spans = _spans(width, triangle, triangle, 0)
         self._score_spans = _spans(width, 0, 0, 0)
         self._reports: list[Report] = []
+        self._backwards = False
 
     def compile(self) -> None:
-        source, sides = self.plan.source, (self.rows.arrays, self.columns.arrays)
-        example = (self._known, *sides, self._targets[0], self._all_spans, 0, 0, 0.0, False)
+        source, sides = self.plan.source, self._arrays
+        example = (self._known, *sides, self._targets[0], self._all_spans, 0, 0, 0.0, False, False)
         self._sweep = compiled(source, "sweep", example)
         self._finish = compiled(source, "finish", (*sides, 0.0, False))
 
@@ -126,7 +130,7 @@ class Engine:
         """Returns the undamped residual, relative to the size of the beliefs."""
         rows, columns = self.rows, self.columns
         swept = self._pass(self._all_spans if self.exact else self._score_spans, damping, True)
-        report = self._finish(rows.arrays, columns.arrays, damping, self.exact)
+        report = self._finish(*self._arrays, damping, self.exact)
         if rows is columns:
             self._reports = [report]
             return rows.residual(report)
@@ -164,13 +168,13 @@ class Engine:
         return np.concatenate([(n.mean * np.sqrt(n.units)).ravel() for n in self.sides])
 
     def _pass(self, spans: np.ndarray, damping: float, updates: bool) -> Report:
-        arrays = self._known, self.rows.arrays, self.columns.arrays
+        self._backwards = not self._backwards  # Begin with what the last pass left in cache.
+        arrays = self._known, *self._arrays
+        how = damping, updates, self._backwards
         if len(self._shares) == 1:
-            return self._sweep(
-                *arrays, self._targets[0], spans, 0, self.rows.count, damping, updates
-            )
+            return self._sweep(*arrays, self._targets[0], spans, *self._shares[0], *how)
         own, *others = (
-            (*arrays, target, spans, *share, damping, updates)
+            (*arrays, target, spans, *share, *how)
             for target, share in zip(self._targets, self._shares, strict=True)
         )
         futures = [self._pool.submit(self._sweep, *arguments) for arguments in others]

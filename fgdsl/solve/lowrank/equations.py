@@ -91,8 +91,10 @@ def _formula(plan: Plan, symbol: str, name: str) -> Equation:
         return None if node.indices else ex.as_expr(evaluate(plan.store, node)[0])
 
     formula = ex.rewrite(plan.operands.formulas[name], number)
+    indices: dict[ex.Expr, str] = dict(zip(plan.pairs.indices, "ij", strict=True))
     return Equation(
-        f"{symbol}[i,j] = {printing.text(formula)}", f"{symbol}_{{ij}} = {printing.latex(formula)}"
+        f"{symbol}[i,j] = {printing.text(formula, indices)}",
+        f"{symbol}_{{ij}} = {printing.latex(formula, indices)}",
     )
 
 

@@ -35,7 +35,7 @@ class Gauge:
             return 0.0
         slope = curvature = np.zeros(1)
         for nodes, E in zip(self._sides, self._directions, strict=True):
-            slope = slope + np.tensordot(E, nodes.tension.sum(axis=0), 2)
+            slope = slope + np.tensordot(E[:, : len(nodes.tension)], nodes.tension.sum(axis=2), 2)
             # As if the prior were Gaussian, and the beliefs no narrower than it.
             pull = _precisions(nodes)[:, None] * E @ (nodes.square + np.diag(nodes.sizes))
             curvature = curvature + nodes.count * np.tensordot(pull, E, ((1, 2), (1, 2)))

@@ -15,7 +15,7 @@ from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
 from fgdsl.solve.local import prior_of, unary_families
-from fgdsl.solve.lowrank.sides import Side
+from fgdsl.solve.lowrank.sides import MEAN_FIELD, Side
 from fgdsl.solve.solution import Belief
 
 _ROUGH, _USELESS = 0.1, 0.6  # Errors of the expansion that earn a note, and a refusal.
@@ -60,6 +60,11 @@ class Plan:
         formulas["reaction"] = -formulas["curvature"] if by_curvature else formulas["score"] ** 2
 
     @property
+    def work(self) -> float:
+        """The cost of a pass, in pairs of rank one."""
+        return self.pairs.count * max(self.expansion.coupling.shape)
+
+    @property
     def source(self) -> str:
         return module_source(self.operands, tuple(each.node for each in self.denoisers))
 
@@ -72,7 +77,7 @@ class Plan:
                 "of a pair's log-weight"
             )
         for side, denoiser in zip(self.sides, self.denoisers, strict=True):
-            if not denoiser.is_exact:
+            if denoiser.form == MEAN_FIELD:
                 notes.append(
                     f"the {len(side.priors)} entries of a node of `{side.end.refs[0].name}` are "
                     "treated as independent, so their variances may be too small"

@@ -33,8 +33,7 @@ def run(
     plan: Plan, instance: Instance, options: Options, clock: Stopwatch, observer: Observer
 ) -> Solution:
     starts = starting_values(instance, options)
-    work = plan.pairs.count * plan.expansion.coupling.shape[0]
-    threads = max(1, min(options.thread_limit, int(work // PAIRS_PER_THREAD)))
+    threads = max(1, min(options.thread_limit, int(plan.work // PAIRS_PER_THREAD)))
     with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
         with clock.stage("plan"):
             engine = Engine(
@@ -84,7 +83,7 @@ def _restart(engine: Engine, starts: Mapping[str, np.ndarray], seed: int) -> Non
         _start(nodes, starts, rng)
     engine.rows.memory[:] = 0
     if engine.columns is not engine.rows:  # The rows move first, and so hear the columns' start.
-        engine.columns.memory[:] = engine.columns.mean.T
+        engine.columns.memory[:] = engine.columns.moments[: engine.columns.rank]
 
 
 def _start(nodes: Nodes, starts: Mapping[str, np.ndarray], rng: np.random.Generator) -> None:

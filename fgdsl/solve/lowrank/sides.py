@@ -15,6 +15,7 @@ from fgdsl.forms.bilinear import Basis
 from fgdsl.forms.pairs import End
 from fgdsl.solve.local import Local
 
+MEAN_FIELD = "mean field among its entries"
 _MAX_STATES = 1024
 _MAX_CHOICES = 64  # Each costs a Cholesky factorisation.
 
@@ -24,8 +25,6 @@ class Denoiser:
     form: str
     node: Node
     prior: np.ndarray  # A row for each node, or one for all.
-    kept: int  # How many numbers it leaves in each node's `posterior`.
-    is_exact: bool = True
 
 
 class Side:
@@ -93,16 +92,25 @@ class Side:
     def denoiser(self, features: int, label: str) -> Denoiser:
         """`label` keeps the names in its source apart from those of the other side."""
         free = len(self.priors)
+
+        def made(form: str, source: str, prior: np.ndarray, kept: int) -> Denoiser:
+            table, has_constant = (
+                prior.reshape(len(prior), -1),
+                not self.is_discrete and features > free,
+            )
+            step = table.shape[1] * (len(table) > 1)
+            return Denoiser(
+                form, Node(features, has_constant, self.is_discrete, source, step, kept), table
+            )
+
         if self.is_discrete:
             states = len(self.slots)
-            node = Node(features, False, True, denoisers.over_states(states, features))
-            return Denoiser(f"a sum over {states} states", node, self.log_prior, states)
+            source = denoisers.over_states(states, features)
+            return made(f"a sum over {states} states", source, self.log_prior, states)
         if free > 1 and (mixtures := self._mixtures()) is not None:
             pieces = mixtures.shape[2]
-            source = denoisers.over_gaussians(pieces, free, features)
             form = f"a sum of {pieces**free} Gaussians" if pieces > 1 else "one Gaussian"
-            node = Node(features, features > free, False, source)
-            return Denoiser(form, node, mixtures.reshape(len(mixtures), -1), 0)
+            return made(form, denoisers.over_gaussians(pieces, free, features), mixtures, 0)
         names = {prior: f"{label}_{k}" for k, prior in enumerate(dict.fromkeys(self.priors))}
         source = "".join(f"\n\n{prior.module(name)}" for prior, name in names.items())
         source += denoisers.by_entry(
@@ -111,9 +119,7 @@ class Side:
         tables = [_rows(prior.coefficients, at) for _, prior, at in self.entries()]
         height = max(map(len, tables))
         table = np.hstack([np.broadcast_to(t, (height, t.shape[1])) for t in tables])
-        form = "mean field among its entries" if free > 1 else "its prior's own denoiser"
-        node = Node(features, features > free, False, source)
-        return Denoiser(form, node, np.ascontiguousarray(table), 2 * free, is_exact=free == 1)
+        return made(MEAN_FIELD if free > 1 else "its prior's own denoiser", source, table, 2 * free)
 
     def _mixtures(self) -> np.ndarray | None:
         """(nodes or 1, entries, pieces, 3), if each prior is a few Gaussians and atoms."""
