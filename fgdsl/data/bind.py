@@ -19,13 +19,13 @@ from fgdsl.data.edges import Edges, merge
 from fgdsl.data.entries import Entries, nonzero
 from fgdsl.data.instance import Instance
 from fgdsl.data.plates import dimensions, has_law, is_complex, sole_graph, target
-from fgdsl.data.readers import Source, read
+from fgdsl.data.readers import Source, Table, read
 from fgdsl.data.readers.cells import is_text, is_whole
 from fgdsl.data.readers.content import listing
 from fgdsl.data.readers.counted import MOST_INDICES
 from fgdsl.data.requirements import check_companions, check_names
 from fgdsl.data.sizes import Sizes
-from fgdsl.distributions import domain
+from fgdsl.distributions import domain, takes_whole_values
 from fgdsl.errors import DataError
 from fgdsl.ir import expr as ex
 from fgdsl.ir.graph import Graph
@@ -86,6 +86,8 @@ class _Binder:
         self.notes += source.notes
         name, plate = declaration.name, dimensions(declaration)
         wanted = target(name, declaration)
+        if role != "graph" and not declaration.flexible and len(plate) == 1:
+            self._refuse_decimal_commas(declaration, source)
         if role == "graph":
             entries = interpret.as_graph(source, wanted)
         elif declaration.flexible:
@@ -104,6 +106,18 @@ class _Binder:
             raise source.error(f"one value does not fill {wanted}")
         self.supplied[name][role] = entries
         self.sizes.claim(role, entries, plate)
+
+    def _refuse_decimal_commas(self, declaration: Declaration, source: Source) -> None:
+        """`12,5` is a label and a value, unless the value may as well be a fraction."""
+        table, name = source.content, declaration.name
+        if source.key or not isinstance(table, Table) or table.decimal is None:
+            return
+        if declaration.role == "param" or not takes_whole_values(self.model, declaration):
+            raise source.error(
+                f"`{table.decimal}` may be one number with a decimal comma, or a label and a value",
+                f"add a header: `{name}` for one column, or `id,{name}` for two",
+                row=0,
+            )
 
     def fill(self, declaration: Declaration) -> None:
         name, supplied = declaration.name, self.supplied[declaration.name]
@@ -254,7 +268,7 @@ class _Binder:
         allowed: np.ndarray | None,
     ) -> None:
         def refuse(is_wrong: np.ndarray, problem: str, hint: str | None = None) -> None:
-            if is_wrong.any():
+            if is_wrong.any() and (is_wrong := is_wrong & self.store.layout(name).inside()).any():
                 spot = [int(k) for k in np.unravel_index(is_wrong.argmax(), array.shape)]
                 entry = self.sizes.describer(name, dimensions(declaration))(spot)
                 others = np.count_nonzero(is_wrong) - 1
@@ -264,12 +278,11 @@ class _Binder:
         name = declaration.name
         if array.dtype.kind == "c" and not is_complex(self.model):
             raise source.error(f"its values are complex, but `{name}` is real in this model")
-        if declaration.role == "data" and values.surely_finite(array):
+        if (declaration.role == "data" or allowed is None) and values.surely_finite(array):
             return
         refuse(np.isinf(array), "is infinite")
         if declaration.role == "data":
-            is_missing = np.isnan(array) & self.store.layout(name).inside()
-            refuse(is_missing, "is missing", "only an `observe` or a `var` may have gaps")
+            refuse(np.isnan(array), "is missing", "only an `observe` or a `var` may have gaps")
         elif allowed is not None:
             hint = (
                 f"its values are {listing(declaration.value_names or [f'{v:g}' for v in allowed])}"

@@ -18,6 +18,7 @@ Places = Sequence[np.ndarray | None]  # for each axis, the index of each positio
 Describe = Callable[[Sequence[int]], str]  # an entry in the user's words
 
 _TILE = 256
+_WORTH_SHARING = 1 << 20  # Entries.
 
 
 def located_tuples(entries: Entries, places: Places) -> np.ndarray:
@@ -64,7 +65,8 @@ def on_plate(entries: Entries, places: Places, layout: Layout, describe: Describ
 def _folded(entries: Entries, array: np.ndarray, first: int, describe: Describe) -> np.ndarray:
     """A symmetric matrix, or either of its triangles, as the upper triangle with NaN elsewhere.
 
-    It goes tile by tile, so that mirrored reads stay in cache and nothing else is its size.
+    A large one whose upper triangle is already right is shared as it is. The work goes tile by
+    tile, so that mirrored reads stay in cache.
     """
     size, mirror = array.shape[first], array.swapaxes(first, first + 1)
     spans = [slice(start, start + _TILE) for start in range(0, size, _TILE)]
@@ -83,6 +85,13 @@ def _folded(entries: Entries, array: np.ndarray, first: int, describe: Describe)
     only = next(
         (kept for kept, other in ((array, mirror), (mirror, array)) if is_blank(other)), None
     )
+    if array.size >= _WORTH_SHARING and array.flags.forc and only is not mirror:
+        mirrored = (
+            np.array_equal(upper(array, t), upper(mirror, t), equal_nan=t[-1] == t[-2])
+            for t in tiles
+        )
+        if only is array or all(mirrored):
+            return array if only is array or array.flags.c_contiguous else mirror
     folded = np.full(array.shape, np.nan, array.dtype)
     for tile in tiles:
         folded[tile] = one = upper(array if only is None else only, tile)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fgdsl.data.values import surely_finite
 from fgdsl.distributions import domain, log_density, log_of
 from fgdsl.distributions.families import FAMILIES, only_if
 from fgdsl.distributions.laws import component_of, leaves, length_of, weights_of
@@ -63,7 +64,8 @@ def hidden_refs(store: Store, declaration: Declaration) -> list[Expr]:
 
 
 def has_gaps(store: Store, name: str) -> bool:
-    return bool((np.isnan(store.array(name)) & store.layout(name).inside()).any())
+    array = store.array(name)
+    return not surely_finite(array) and bool((np.isnan(array) & store.layout(name).inside()).any())
 
 
 def sole_entry(store: Store, declaration: Declaration) -> ex.Ref | None:

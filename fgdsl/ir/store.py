@@ -7,6 +7,7 @@ An unordered tuple is read at its increasing order; entries outside the plate ar
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -46,11 +47,12 @@ class Layout:
 
     def inside(self) -> np.ndarray:
         """Which entries of the storage belong to the plate."""
-        indices, mask = np.indices(self.shape, sparse=True) if self.tuples else (), np.array(True)
+        indices = np.indices(self.shape, np.int32, sparse=True) if self.tuples else ()
+        masks: list[Any] = []
         for dimensions, ordered in self.tuples:
             for earlier, later in itertools.combinations(indices[dimensions], 2):
-                mask = mask & (earlier != later if ordered else earlier < later)
-        return np.broadcast_to(mask, self.shape)
+                masks.append(earlier != later if ordered else earlier < later)
+        return np.broadcast_to(functools.reduce(np.logical_and, masks or [True]), self.shape)
 
 
 class Store:
