@@ -122,7 +122,7 @@ def _of_graph(graph: Any, truth: Any, groups: int | None, seed: int) -> Spectrum
     title = f"{name}, with {nodes:,} nodes and {len(edges):,} edges"
     found = _report(title, analysis, instance, clock)
     found.groups = analysis.groups
-    if analysis.radius > 1:
+    if analysis.radius > 1 + 1e-9:
         found.percolation_threshold = analysis.radius**-2
     else:
         found.notes["percolation_threshold"] = "paths do not multiply, so nothing percolates"
@@ -169,6 +169,8 @@ def _report(title: str, analysis: Analysis, instance: Instance, clock: Stopwatch
         title, analysis.eigenvalues, analysis.radius, analysis.bulk, instance, clock.seconds
     )
     found.remarks += instance.notes
+    if analysis.signals and not analysis.informative:
+        found.remarks.append("an eigenvalue lies just beyond the bulk, which may be by chance")
     if not analysis.complete:
         found.remarks.append("more eigenvalues lie outside the bulk, too close together to resolve")
     return found

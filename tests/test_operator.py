@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse.linalg import eigs
 
 import fgdsl
 from fgdsl.solve.bp import BeliefPropagation
@@ -131,3 +132,57 @@ def test_the_operator_is_the_derivative_of_the_sweep(form, seed):
     vector = rng.normal(size=jacobian.size) + 1j * rng.normal(size=jacobian.size)
     np.testing.assert_allclose(operator @ vector, matrix @ vector, atol=1e-10)
     np.testing.assert_allclose(operator.T @ vector, matrix.T @ vector, atol=1e-10)
+
+
+def outside(matrix, modulus):
+    values = np.linalg.eigvals(matrix.toarray())
+    return np.sort(values[(abs(values) > modulus) & (abs(values.imag) < 1e-6)].real)
+
+
+def test_the_reduced_matrix_keeps_the_eigenvalues_beside_a_field():
+    model = fgdsl.load("sbm", N=400, c=2.0, eps=0.02)
+    linear, data = fgdsl.linearize(model), model.sample(0).data
+    whole, reduced = linear.matrix(data), linear.matrix(data, reduced=True)
+    assert reduced.shape[0] == 3 * 400 + 1
+    tops = [eigs(m, 1, v0=np.cos(np.arange(m.shape[0])))[0].real for m in (whole, reduced)]
+    np.testing.assert_allclose([*tops, linear.spectrum(data).eigenvalues[:1]], [tops[0]] * 3)
+
+
+@pytest.mark.parametrize("form", ["diagonal tables", "cyclic counters"])
+def test_the_bethe_hessian_is_singular_at_each_real_eigenvalue(form):
+    jacobian = tangents.differentiate(fixed_point(*FORMS[form], seed=0))
+    value = max(outside(jacobian.matrix(), 0), key=abs)
+    assert abs(np.linalg.eigvalsh(jacobian.bethe_hessian(value).toarray())).min() < 1e-8
+
+
+def test_the_bethe_hessian_of_spins_has_its_closed_form():
+    model = fgdsl.parse(
+        "var s[i in 50] ~ Spin()\ngraph G[i < j in 50] ~ Bernoulli(0.08)\n"
+        "data J[(i, j) in G] ~ Normal(0, 1)\nfactor f[(i, j) in G] = exp(J[i, j] * s[i] * s[j])"
+    )
+    linear, data = fgdsl.linearize(model), model.sample(0).data
+    J = np.zeros((50, 50))
+    J[tuple(data["G"].T)] = data["J"]
+    J += J.T
+    expected = np.diag(1 + (np.sinh(J) ** 2).sum(axis=1)) - np.sinh(2 * J) / 2
+    np.testing.assert_allclose(linear.bethe_hessian(data, r=1).toarray(), expected, atol=1e-9)
+    with pytest.raises(fgdsl.UnsupportedError, match="no reduced matrix"):
+        linear.matrix(data, reduced=True)
+
+
+def test_an_ordered_fixed_point_is_stable_where_the_uninformative_one_is_not():
+    model = fgdsl.load("diluted_spin_glass", N=1000, rho=1, beta=0.7)
+    linear, result = fgdsl.linearize(model), fgdsl.compile(model).run(tol=1e-12)
+    t, u = np.tanh(0.7), 1.0
+    for _ in range(500):
+        u = np.arctanh(t * np.tanh(2 * u))
+    slope = t * (1 - np.tanh(2 * u) ** 2) / (1 - (t * np.tanh(2 * u)) ** 2)
+    assert linear.spectrum().eigenvalues == pytest.approx([2 * t])
+    assert linear.spectrum(around=result).eigenvalues == pytest.approx([2 * slope])
+    with pytest.raises(fgdsl.FgdslError, match="result of running this model"):
+        fgdsl.linearize(fgdsl.load("sbm")).operator(around=result)
+
+
+def test_it_says_when_no_fixed_point_is_uninformative():
+    operator = fgdsl.linearize(fgdsl.load("sbm", N=2000, n=[0.3, 0.7])).operator()
+    assert "no uninformative fixed point" in operator.notes[0]

@@ -81,7 +81,7 @@ class Spectrum:
         blank = np.full(len(entries), np.nan)
         columns["estimate"] = blank if estimate is None else estimate.ravel()[entries]
         for k in range(vectors.shape[-1]):
-            columns[f"vector {k + 1}"] = vectors[..., k].ravel()[entries]
+            columns[f"vector{k + 1}"] = vectors[..., k].ravel()[entries]
         return columns
 
     def plot(self, path: str | os.PathLike[str]) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -19,9 +19,11 @@ from fgdsl.theory.jacobian import Jacobian
 from fgdsl.theory.outliers import bulk_radius
 from fgdsl.theory.point import FixedPoint, reached_by_run, uninformative
 from fgdsl.theory.reductions import IharaBass, modes
-from fgdsl.theory.rounding import round_to_states
+from fgdsl.theory.rounding import best_naming, round_to_states
 from fgdsl.theory.spectrum import Analysis, analyse
 from fgdsl.theory.tangents import differentiate
+
+_LEANING = 2.0
 
 
 def linearise(instance: Instance, options: Options, of_run: bool = False) -> Linearised:
@@ -62,7 +64,7 @@ class Linearised:
         self.converged, self.notes = point.converged, point.notes
         self.observes_a_graph = any(d.role == "graph" for d in self._model.observations)
 
-    @cached_property
+    @functools.cached_property
     def jacobian(self) -> Jacobian:
         return differentiate(self.point)
 
@@ -86,12 +88,25 @@ class Linearised:
         return analyse(self.jacobian, rng, shapes if self.observes_a_graph else None)
 
     def estimate(self, analysis: Analysis, rng: np.random.Generator) -> dict[str, Belief]:
-        """Empty if no outlier says anything."""
+        """Empty if no outlier says anything. Overwrites the engine's messages."""
         if not analysis.signals:
             return {}
-        slots = round_to_states(analysis.signals, self.point.marginals, analysis.radius, rng)
+        slots = round_to_states(analysis.signals, self.point.marginals, rng)
         blocks = self.point.problem.blocks
+        for name in slots.keys() & self._model.hidden if self.point.is_uninformative else ():
+            weigh = functools.partial(self._log_weight, slots, name)
+            slots[name] = best_naming(slots[name], blocks[name].states, weigh)
         return {name: Belief.certain(blocks[name].values, slots[name]) for name in slots}
+
+    def _log_weight(self, slots: Mapping[str, np.ndarray], name: str, own: np.ndarray) -> float:
+        """Of beliefs that lean towards these states: softly, as an estimate breaks hard rules."""
+        engine, tilts, total = self.point.engine, {}, 0.0
+        for block, chosen in {**slots, name: own}.items():
+            prior = engine.log_priors[block]
+            tilts[block] = _LEANING * (np.arange(len(prior))[:, None] == chosen)
+            total += np.log((np.exp(prior - prior.max(axis=0) + tilts[block])).sum(axis=0)).sum()
+        engine.impose(tilts)
+        return total + sum(report.sum() for report in engine.assess()[1])
 
     def vectors(self, analysis: Analysis) -> Mapping[str, np.ndarray]:
         """By block, a row for each node: its coordinates in each outlier's eigenvector."""
@@ -108,5 +123,4 @@ class Linearised:
         return {n: np.hstack([np.empty((blocks[n].count, 0)), *c]) for n, c in columns.items()}
 
     def symmetries(self) -> list[Symmetry]:
-        """Overwrites the messages, so it comes last."""
         return find_symmetries(self.point.engine, sorted(self._model.hidden))

@@ -21,6 +21,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from fgdsl.errors import UnsupportedError
+from fgdsl.theory import tall
 
 _MAX_ENTRIES = 1 << 28
 _NARROW = 12
@@ -33,6 +34,13 @@ class Fields:
     pull: np.ndarray
     sums: np.ndarray
     own: sparse.csr_array
+
+    @classmethod
+    def compressed(cls, pull: np.ndarray, sums: np.ndarray, own: sparse.csr_array) -> Fields:
+        """With only as many sums as can move independently."""
+        sizes, axes = np.linalg.eigh(np.einsum("ai,bi->ab", sums, sums))
+        axes = axes[:, sizes > 1e-14 * sizes.max()].T
+        return cls(tall.mixture(axes, pull.T).T, tall.mixture(axes, sums), own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +56,9 @@ class Factors:
     def of_graph(cls, edges: np.ndarray) -> Factors:
         """Each edge passes on whatever arrives at its other end."""
         ones = np.ones(edges.size, np.int32)
-        return cls(lambda x: x.reshape(-1, 2)[:, ::-1].ravel(), edges.ravel(), ones, 2 * ones[::2])
+        return cls(
+            lambda x: np.column_stack([x[1::2], x[::2]]).ravel(), edges.ravel(), ones, 2 * ones[::2]
+        )
 
     @cached_property
     def firsts(self) -> np.ndarray:
@@ -122,6 +132,11 @@ class Jacobian:
         return self.messages + (self.nodes + len(self.fields.sums) if self.fields else 0)
 
     @property
+    def width(self) -> int:
+        """The most coordinates of one node."""
+        return int(self.factors.widths.max(initial=1))
+
+    @property
     def poles(self) -> np.ndarray:
         """Eigenvalues that a reduction has added."""
         return np.empty(0)
@@ -159,11 +174,14 @@ class Jacobian:
         x = self.sent(x, h)
         if not self.fields:
             return x
-        pull, collect = self.fields.pull, self.fields.sums
-        if sparse.issparse(state):
-            pull, collect = sparse.csr_array(pull), sparse.csr_array(collect)
+        pull, collect = self._thin
         f = pull @ sums - self.fields.own @ h
         return stack([x, f, collect @ (self.received(x) + f)])
+
+    @cached_property
+    def _thin(self) -> tuple[sparse.csc_array, sparse.csr_array]:
+        assert self.fields
+        return sparse.csc_array(self.fields.pull), sparse.csr_array(self.fields.sums)
 
     def transposed(self, state: np.ndarray) -> np.ndarray:
         x, f, sums = self.split(state)

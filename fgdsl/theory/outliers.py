@@ -12,13 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fgdsl.theory import tall
 from fgdsl.theory.jacobian import Jacobian
 from fgdsl.theory.reductions import reduced
 
 _DENSE = 400  # Up to this size, computing every eigenvalue is quicker.
 _RESOLUTION = 0.02  # An outlier this far beyond the bulk has time to emerge from a random start.
 _PATIENCE = 4  # How many times longer one that has begun to emerge is given to converge.
-_TOLERANCE = 1e-6
+_TOLERANCE, _UNEXPLAINED = 1e-6, 1e-8
 _MAX_POWER, _MAX_RANGE = 21, 1e5  # The power is odd, and keeps the outliers within this range.
 _MAX_BASIS, _MAX_NUMBERS = 600, 1 << 28
 _MAX_COPIES = 4
@@ -48,10 +49,10 @@ def growth(
 ) -> float:
     """By power iteration. Steps are taken in pairs, since the rate may have either sign."""
     rates: list[float] = []
-    vector = vector / np.linalg.norm(vector)
+    vector = vector / tall.length(vector)
     for _ in range(steps // 2):
         vector = step(step(vector))
-        rates.append(float(np.linalg.norm(vector)))
+        rates.append(tall.length(vector))
         if not rates[-1] > 1e-12 * max(rates):
             return 0.0
         vector /= rates[-1]
@@ -60,9 +61,12 @@ def growth(
     return math.sqrt(np.mean(rates[len(rates) // 2 :]))
 
 
-def edge(radius: float, nodes: int) -> float:
-    """How far the bulk of a finite instance reaches along the real axis."""
-    return radius * (1 + max(0.005, 0.3 * max(nodes, 1) ** (-1 / 3)))
+def edge(radius: float, nodes: int, margin: float = 1.0) -> float:
+    """How far the bulk reaches along the real axis in all but about one instance in twenty.
+
+    The Bethe Hessian's edge fluctuates as N^(-2/3), and an eigenvalue here as the root of that.
+    """
+    return radius * (1 + margin * min(0.1, max(nodes, 1) ** (-1 / 3)))
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,10 @@ class Outliers:
     values: np.ndarray  # By decreasing modulus.
     patterns: np.ndarray  # A row for each: how its eigenvector moves the beliefs.
     complete: bool = True
+
+    def beyond(self, modulus: float) -> Outliers:
+        kept = abs(self.values) > modulus
+        return Outliers(self.values[kept], self.patterns[kept], self.complete)
 
 
 def find_outliers(jacobian: Jacobian, beyond: float, rng: np.random.Generator) -> Outliers:
@@ -87,7 +95,7 @@ def find_outliers(jacobian: Jacobian, beyond: float, rng: np.random.Generator) -
         wanted &= abs(values - pole) > 1e-4 * abs(pole)
     order = np.flatnonzero(wanted)
     order = order[np.lexsort((-values[order].real, -abs(values[order]).round(6)))]
-    vectors = _real_span(mixtures[:, order]).T @ basis
+    vectors = tall.mixture(_real_span(mixtures[:, order]).T, basis)
     patterns = np.array([jacobian.beliefs(v) for v in vectors]).reshape(-1, jacobian.nodes)
     lengths = np.linalg.norm(patterns, axis=1)
     felt = lengths > _TOLERANCE * np.linalg.norm(vectors, axis=1)
@@ -104,7 +112,7 @@ def _dominant_space(
 
     A symmetry between states repeats eigenvalues, so the basis grows from several vectors at once.
     """
-    size, band = jacobian.size, int(np.clip(jacobian.factors.widths.max(initial=1), 1, _MAX_COPIES))
+    size, band = jacobian.size, min(jacobian.width, _MAX_COPIES)
     top = growth(jacobian.__matmul__, rng.random(size) - 0.5, 20)
     beyond = max(beyond, top / _MAX_RANGE, _TOLERANCE)
     power = min(_MAX_POWER, int(math.log(_MAX_RANGE) / math.log(max(top / beyond, 1.1))))
@@ -114,7 +122,7 @@ def _dominant_space(
     basis, hessenberg = np.empty((limit + band, size)), np.zeros((limit + band, limit))
     for row in range(band):
         _extend(basis, row, rng.random(size) - 0.5, rng)
-    check = min(enough, limit)
+    check = min(2 * band, limit)
     for steps in range(1, limit + 1):
         vector, row = basis[steps - 1] * beyond**-power, steps - 1 + band
         for _ in range(power):
@@ -127,24 +135,30 @@ def _dominant_space(
         seen = _is_real(values) & (abs(values) > 1)
         settled = seen & (errors < _TOLERANCE * abs(values))
         spare = steps - (abs(values) > 1).sum()  # Each outlier uses up one step.
-        if (spare >= enough and (seen == settled).all()) or spare >= _PATIENCE * enough:
+        # How much of the start the Ritz values leave unexplained. No unseen outlier can shrink.
+        lengths = np.maximum(hessenberg.diagonal(-band)[:steps], 1e-300)
+        left = np.log(lengths).sum() - np.log(np.maximum(abs(values), 1)).sum()
+        searched = spare >= enough or left < band * math.log(_UNEXPLAINED)
+        if (searched and (seen == settled).all()) or spare >= _PATIENCE * enough:
             break
-        check = min(limit, steps + max(2, steps // 8))
+        check = min(limit, steps + 1 + steps // 8)
     doubtful = seen & ~settled & (abs(values) > (1 + _RESOLUTION) ** power)
-    return _real_span(mixtures[:, settled]).T @ basis[:steps], not doubtful.any()
+    return tall.mixture(
+        _real_span(mixtures[:, settled]).T, basis[:steps]
+    ), searched and not doubtful.any()
 
 
 def _extend(
     basis: np.ndarray, row: int, vector: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Make `vector` the next orthonormal row, and return its components along the rows."""
-    parts, first = np.zeros(row + 1), float(np.linalg.norm(vector))
+    parts, first = np.zeros(row + 1), tall.length(vector)
     length = first
     for _ in range(3):
-        overlaps = basis[:row] @ vector
-        vector -= overlaps @ basis[:row]
+        overlaps = tall.overlaps(basis[:row], vector)
+        vector -= tall.mixture(overlaps, basis[:row])
         parts[:row] += overlaps
-        before, length = length, float(np.linalg.norm(vector))
+        before, length = length, tall.length(vector)
         if length > 0.01 * before:
             break
     if length <= 1e-14 * first:  # The rows so far are invariant, so any new one will do.

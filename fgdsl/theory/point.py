@@ -22,18 +22,17 @@ from fgdsl.solve.options import Options
 from fgdsl.solve.solution import Stopwatch
 from fgdsl.theory import units
 
-_TOLERANCE = 1e-11
+_TOLERANCE, _NEAR = 1e-11, 0.01
 _ESCAPE = 10  # The growth of the residual that shows a point to have been left behind.
 
 
 class FixedPoint:
     """An engine at rest. Nodes have q - 1 coordinates each, block after block."""
 
-    def __init__(self, engine: Engine, converged: bool, notes: list[str]) -> None:
+    def __init__(self, engine: Engine, converged: bool) -> None:
         self.engine, self.problem = engine, engine.layout.problem
-        self.converged, self.notes = converged, notes
-        if not converged:
-            notes.append("the messages reached no fixed point, so the last ones are used")
+        self.converged = converged
+        self.notes = ["the messages reached no fixed point, so the last are used"] * (not converged)
         self.log_beliefs = engine.flatten(engine.log_priors) + engine.log_messages()
         self.marginals = {
             name: units.probabilities(engine.layout.per_node(self.log_beliefs, block), block.states)
@@ -44,6 +43,12 @@ class FixedPoint:
         for name, block in self.problem.blocks.items():
             self.spans[name] = slice(self.size, self.size + block.count * (block.states - 1))
             self.size = self.spans[name].stop
+
+    @cached_property
+    def is_uninformative(self) -> bool:
+        """Whether all entries of each variable have the same marginal."""
+        variables = (b for name, b in self.marginals.items() if "#" not in name and b.size)
+        return all(b.std(axis=1).max() < _NEAR for b in variables)
 
     @cached_property
     def coordinates(self) -> np.ndarray:
@@ -68,7 +73,7 @@ def reached_by_run(route: BeliefPropagation, instance: Instance, options: Option
     run = _run(route, instance, options)
     with ThreadPoolExecutor(max(run.threads - 1, 1)) as pool:
         engine, solution = run.best_of_starts(pool)
-    return FixedPoint(engine, solution.converged, [])
+    return FixedPoint(engine, solution.converged)
 
 
 def uninformative(route: BeliefPropagation, instance: Instance, options: Options) -> FixedPoint:
@@ -78,7 +83,7 @@ def uninformative(route: BeliefPropagation, instance: Instance, options: Options
     is used, if that is within the fluctuations of an instance of this size.
     """
     run = _run(route, instance, options)
-    near = min(0.01, 1 / math.sqrt(max(route.problem.node_count, 1)))
+    near = min(_NEAR, 1 / math.sqrt(max(route.problem.node_count, 1)))
     engine, least, best = Engine(run.layout, RATIOS[64], run.priors, simultaneous=True), math.inf, 0
     engine.compile("sweep", "assess", "collect")
     for count, residual in enumerate(itertools.islice(_sweeps(engine), options.max_iter), 1):
@@ -90,15 +95,12 @@ def uninformative(route: BeliefPropagation, instance: Instance, options: Options
         engine = Engine(run.layout, RATIOS[64], run.priors, simultaneous=True)
         engine.compile("sweep", "assess", "collect")
         list(itertools.islice(_sweeps(engine), best))
-    point = FixedPoint(engine, least < near, [])
-    for name, marginals in point.marginals.items():
-        free = marginals[:, (run.priors[name] > -np.inf).sum(axis=0) + 0 * marginals[0] > 1]
-        if "#" not in name and free.size and free.std(axis=1).max() > 2 * near:
-            point.notes.append(
-                f"there is no uninformative fixed point: the marginals of `{name}` differ even "
-                "from an unperturbed start, so the point that this start reaches is used"
-            )
-            break
+    point = FixedPoint(engine, least < near)
+    if not point.is_uninformative:
+        point.notes.append(
+            "there is no uninformative fixed point: the marginals differ even from an unperturbed "
+            "start, so the point that this start reaches is used"
+        )
     return point
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fgdsl.jit import jit
+from fgdsl.jit import jit, summing
+from fgdsl.theory import tall
 from fgdsl.theory.jacobian import Factors, Fields, Jacobian, stack
 
 _TOLERANCE = 1e-9
@@ -46,8 +47,9 @@ class IharaBass(Jacobian):
     def of(cls, whole: Jacobian) -> IharaBass | None:
         x = np.random.default_rng(0).random(whole.messages) - 0.5
         twice = whole.factors @ (once := whole.factors @ x)
-        gram = [[once @ once, once @ x], [once @ x, x @ x]]
-        a, b = np.linalg.lstsq(gram, [twice @ once, twice @ x])[0]
+        rows = np.array([once, x])
+        gram = [tall.overlaps(rows, row) for row in rows]
+        a, b = np.linalg.lstsq(gram, tall.overlaps(rows, twice))[0]
         return cls(whole, a, b) if b and _agree(twice, a * once + b * x) else None
 
     @property
@@ -71,12 +73,22 @@ class IharaBass(Jacobian):
         return x[: self.nodes]
 
     def sent(self, x: Any, h: Any) -> Any:
-        if sparse.issparse(x):
-            s, u, degrees = x[: self.nodes], x[self.nodes :], sparse.diags_array(self._degrees)
-            return stack([self._adjacency @ h - self.a * s - u, self.b * (degrees @ h - s)])
-        new = np.empty(len(x))
-        _step(*self._ends, self._weights, self._degrees, self.a, self.b, x, h, new)
+        s, u, degrees = x[: self.nodes], x[self.nodes :], sparse.diags_array(self._degrees)
+        return stack([self._adjacency @ h - self.a * s - u, self.b * (degrees @ h - s)])
+
+    def __matmul__(self, state: Any) -> Any:
+        if sparse.issparse(state) or (self.fields and self.width > 1):
+            return super().__matmul__(state)
+        new = np.empty(len(state))
+        _step(*self._ends, self._weights, self._degrees, self.a, self.b, *self._field, state, new)
         return new
+
+    @cached_property
+    def _field(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        fields, none = self.fields, np.empty((0, self.nodes))
+        if fields is None:
+            return none, none, np.empty(0)
+        return fields.pull.T.copy(), fields.sums.copy(), fields.own.diagonal()
 
     def transposed(self, state: np.ndarray) -> np.ndarray:
         return self.matrix().T @ state
@@ -90,19 +102,43 @@ def _step(
     degrees: np.ndarray,
     a: float,
     b: float,
-    x: np.ndarray,
-    h: np.ndarray,
+    pull: np.ndarray,
+    sums: np.ndarray,
+    own: np.ndarray,
+    state: np.ndarray,
     new: np.ndarray,
 ) -> None:
-    """A list of edges has no row ends to mispredict, which makes it several times faster."""
-    s, u, new_u = x[: len(h)], x[len(h) :], new[len(h) :]
-    for i in range(len(h)):
-        new[i] = -a * s[i] - u[i]
-    for i in range(len(h)):
+    """The product in few passes. A list of edges has no row ends to mispredict, as CSR has."""
+    n = len(degrees)
+    s, u, f, shared = state[:n], state[n : 2 * n], state[2 * n : 3 * n], state[3 * n :]
+    new_s, new_u, new_f = new[:n], new[n : 2 * n], new[2 * n : 3 * n]
+    h = new_f if len(f) else s  # The new field overwrites it last.
+    for i in range(len(f)):
+        h[i] = s[i] + f[i]
+    for i in range(n):
+        new_s[i] = -a * s[i] - u[i]
+    for i in range(n):
         new_u[i] = b * (degrees[i] * h[i] - s[i])
     for k in range(len(weights)):
-        new[tails[k]] += weights[k] * h[heads[k]]
-        new[heads[k]] += weights[k] * h[tails[k]]
+        i, j, weight = tails[k], heads[k], weights[k]
+        new_s[i] += weight * h[j]
+        new_s[j] += weight * h[i]
+    for i in range(len(f)):
+        new_f[i] *= -own[i]
+    for r in range(len(pull)):
+        row, amount = pull[r], shared[r]
+        for i in range(n):
+            new_f[i] += row[i] * amount
+    for r in range(len(sums)):
+        new[3 * n + r] = _collect(sums[r], new_s, new_f)
+
+
+@summing
+def _collect(row: np.ndarray, s: np.ndarray, f: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(row)):
+        total += row[i] * (s[i] + f[i])
+    return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +193,9 @@ def _along(whole: Jacobian, direction: np.ndarray) -> Jacobian:
     )
     if fields:
         lift = sparse.kron(sparse.eye_array(whole.nodes // width), direction[:, None], "csr")
-        fields = Fields(lift.T @ fields.pull, fields.sums @ lift, lift.T @ fields.own @ lift)
+        fields = Fields.compressed(
+            lift.T @ fields.pull, fields.sums @ lift, lift.T @ fields.own @ lift
+        )
     return Jacobian(scalar, whole.nodes // width, fields)
 
 

@@ -6,15 +6,18 @@ whose own pattern lies as far as possible within it, by alternately projecting a
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fgdsl.theory import units
+from fgdsl.theory import tall, units
 
-_MAX_ROUNDS = 50
-_WORK = 5e5  # Small problems get more starts.
+_MAX_ROUNDS, _MAX_RENAMED = 50, 6
+_WORK = 1e5  # Small problems get more starts.
+_CLUSTERINGS, _SAMPLE = 20, 5000  # Starts of k-means, and the most nodes that place its centres.
+_UNREACHED = 1e-7  # Relative to the largest entry, what is only the eigensolver's error.
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,19 @@ class Signal:
     values: np.ndarray
     patterns: np.ndarray
     directions: np.ndarray
+    radius: float
+
+    @property
+    def snr(self) -> float:
+        """Of the strongest pattern. Capped, since rounding then no longer depends on it."""
+        return min(abs(self.values).max() / max(self.radius, 1e-9), 4) ** 2 - 1
 
     def project(self, h: np.ndarray) -> np.ndarray:
         """Stronger patterns count for more."""
-        parts = self.patterns @ h.reshape(-1, len(self.directions)) @ self.directions
-        return np.dot(
-            self.patterns.T, abs(self.values)[:, None] * parts @ self.directions.T
-        ).ravel()
+        along = np.einsum("wc,iw->ci", self.directions, h.reshape(-1, len(self.directions)))
+        parts = np.array([tall.overlaps(self.patterns, row) for row in along])
+        parts *= abs(self.values) - self.radius
+        return tall.mixture(self.directions @ parts, self.patterns).T.ravel()
 
 
 class _Variable:
@@ -47,8 +56,8 @@ class _Variable:
         """The likeliest state, if `h` is `snr` times the state's point, plus Gaussian noise."""
         h = h.reshape(self.count, self.states - 1)
         if self.is_alike:
-            return (np.dot(h, self.points[..., 0]) + self.offsets.T).argmax(axis=1)
-        return (np.einsum("ik,ksi->is", h, self.points) + self.offsets.T).argmax(axis=1)
+            return (tall.mixture(self.points[..., 0].T, h.T.copy()) + self.offsets).argmax(axis=0)
+        return (np.einsum("ik,ksi->si", h, self.points) + self.offsets).argmax(axis=0)
 
     def place(self, slots: np.ndarray) -> np.ndarray:
         if self.is_alike:
@@ -59,12 +68,10 @@ class _Variable:
 def round_to_states(
     signals: Sequence[Signal],
     marginals: Mapping[str, np.ndarray],
-    radius: float,
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """Each node's position in its domain. Coordinates follow the order of `marginals`."""
-    top = max(abs(signal.values).max() for signal in signals)
-    snr = min((top / radius) ** 2 - 1, 10) if radius else 10
+    snr = max(signal.snr for signal in signals)
     variables = {name: _Variable(b, snr) for name, b in marginals.items() if b.size}
     ends = np.cumsum([v.count * (v.states - 1) for v in variables.values()])
 
@@ -74,12 +81,12 @@ def round_to_states(
     def climb(h: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
         best: tuple[float, dict[str, np.ndarray]] = -np.inf, {}
         for _ in range(_MAX_ROUNDS):
-            h = h * np.sqrt(snr * (1 + snr) * len(h) / (h @ h or 1))
+            h = h * np.sqrt(snr * (1 + snr) * len(h) / (tall.length(h) ** 2 or 1))
             parts = zip(variables.items(), np.split(h, ends[:-1]), strict=True)
             slots = {name: variable.round(part) for (name, variable), part in parts}
             placed = np.concatenate([v.place(slots[name]) for name, v in variables.items()])
             h = project(placed)
-            if (fit := placed @ h) <= best[0] * (1 + 1e-6):
+            if (fit := float(tall.overlaps(placed, h))) <= best[0] * (1 + 1e-4):
                 break
             best = fit, slots
         return best
@@ -88,3 +95,46 @@ def round_to_states(
     count = 1 if is_line else int(np.clip(_WORK / ends[-1], 2, 50))
     starts = (project(rng.random(ends[-1]) - 0.5) for _ in range(count))
     return max((climb(sign * h) for h in starts for sign in (1, -1)), key=lambda end: end[0])[1]
+
+
+def best_naming(
+    slots: np.ndarray, states: int, log_weight: Callable[[np.ndarray], float]
+) -> np.ndarray:
+    """First order may not tell which group is which, so swap names while the model prefers it."""
+    best, improved = log_weight(slots), states <= _MAX_RENAMED
+    while improved:
+        improved = False
+        for a, b in itertools.combinations(range(states), 2):
+            swapped = np.where(slots == a, b, np.where(slots == b, a, slots))
+            if (weight := log_weight(swapped)) > best + 1e-9 * abs(best):
+                slots, best, improved = swapped, weight, True
+    return slots
+
+
+def cluster(points: np.ndarray, groups: int, rng: np.random.Generator) -> np.ndarray:
+    """Spherical k-means, for groups of unknown sizes. A row's length shows only a node's degree."""
+    lengths = np.linalg.norm(points, axis=1)
+    reached = np.flatnonzero(lengths > _UNREACHED * lengths.max())
+    chosen = rng.permutation(reached)[:_SAMPLE]
+    sample = points[chosen] / lengths[chosen, None]
+
+    def climb() -> tuple[float, np.ndarray]:
+        centres, fit = sample[[rng.integers(len(sample))]], -np.inf
+        while len(centres) < groups:
+            gaps = np.maximum(1 - np.dot(centres, sample.T).max(axis=0), 1e-12)
+            centres = np.r_[centres, sample[[rng.choice(len(sample), p=gaps / gaps.sum())]]]
+        for _ in range(_MAX_ROUNDS):
+            nearest = np.dot(sample, centres.T).argmax(axis=1)
+            sums = np.array([np.bincount(nearest, axis, groups) for axis in sample.T]).T
+            sizes = np.linalg.norm(sums, axis=1, keepdims=True)
+            centres, before, fit = sums / np.maximum(sizes, 1e-300), fit, sizes.sum()
+            if fit <= before * (1 + 1e-5):
+                break
+        return fit, centres
+
+    count = int(np.clip(_WORK / 10 / groups**2, 1, _CLUSTERINGS))
+    centres = max((climb() for _ in range(count)), key=lambda end: end[0])[1]
+    nearest = np.dot(points[reached], centres.T).argmax(axis=1)
+    slots = np.full(len(points), np.bincount(nearest).argmax())
+    slots[reached] = nearest
+    return slots

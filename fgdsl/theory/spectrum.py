@@ -11,9 +11,10 @@ import numpy as np
 from fgdsl.theory.jacobian import Factors, Jacobian
 from fgdsl.theory.outliers import Outliers, bulk_radius, edge, find_outliers
 from fgdsl.theory.reductions import Mode, modes, reduced
-from fgdsl.theory.rounding import Signal, round_to_states
+from fgdsl.theory.rounding import Signal, cluster
 
 _ONE_SIDED = 0.85  # A pattern is one-sided if this much of it survives adding up over the nodes.
+_HOPEFUL = 0.3  # The share of the usual margin beyond which an eigenvector is worth using.
 _MAX_PLOTTED = 3200  # The largest operator whose bulk is computed for a picture.
 
 
@@ -37,8 +38,14 @@ class Analysis:
     @property
     def groups(self) -> int:
         """Each group after the first adds an outlier for each coordinate of a node."""
-        width = max(mode.jacobian.factors.widths.max(initial=1) for mode, _ in self.found)
-        return 1 + math.ceil(max((len(s.values) for s in self.signals), default=0) / width)
+        width = max(mode.jacobian.width for mode, _ in self.found)
+        return 1 + math.ceil(self.informative / width)
+
+    @property
+    def informative(self) -> int:
+        """The most outliers of one mode that tell values apart."""
+        clear = (abs(s.values) > edge(self.radius, s.patterns.shape[1]) for s in self.signals)
+        return int(max(map(np.sum, clear), default=0))
 
     def bulk(self) -> np.ndarray | None:
         """The other eigenvalues, if the operator is small enough for a dense method."""
@@ -53,15 +60,16 @@ def analyse(
 ) -> Analysis:
     """Pass each block's states and count as `shapes` if the graph itself is the observation."""
     parts = modes(whole)
-    radius = max(bulk_radius(mode.jacobian, rng) for mode in parts)
+    radii = [bulk_radius(mode.jacobian, rng) for mode in parts]
     found, signals = [], []
-    for mode in parts:
+    for mode, radius in zip(parts, radii, strict=True):
         mode = dataclasses.replace(mode, jacobian=reduced(mode.jacobian))
-        outliers = find_outliers(mode.jacobian, edge(radius, mode.jacobian.nodes), rng)
-        signal = Signal(outliers.values, outliers.patterns, mode.directions)
-        found.append((mode, outliers))
+        outliers = find_outliers(mode.jacobian, edge(radius, mode.jacobian.nodes, _HOPEFUL), rng)
+        signal = Signal(outliers.values, outliers.patterns, mode.directions, radius)
+        # Those near the edge, or under a wider mode's bulk, are not reported but help to estimate.
+        found.append((mode, outliers.beyond(edge(max(radii), mode.jacobian.nodes))))
         signals.append(_without_density(signal, shapes) if shapes else signal)
-    return Analysis(radius, found, [signal for signal in signals if len(signal.values)])
+    return Analysis(max(radii), found, [signal for signal in signals if len(signal.values)])
 
 
 def analyse_graph(edges: np.ndarray, nodes: int, rng: np.random.Generator) -> Analysis:
@@ -73,12 +81,10 @@ def analyse_graph(edges: np.ndarray, nodes: int, rng: np.random.Generator) -> An
 
 
 def partition(analysis: Analysis, groups: int, rng: np.random.Generator) -> np.ndarray | None:
-    """Groups of a bare graph, all alike beforehand, so that any direction may mean any group."""
+    """Groups of a bare graph, from the strongest patterns."""
     if groups < 2 or not analysis.signals:
         return None
-    signal = dataclasses.replace(analysis.signals[0], directions=np.eye(groups - 1))
-    even = np.broadcast_to(1 / groups, (groups, signal.patterns.shape[1]))
-    return round_to_states([signal], {"": even}, analysis.radius, rng)[""]
+    return cluster(analysis.signals[0].patterns[: groups - 1].T, groups, rng)
 
 
 def _without_density(signal: Signal, shapes: list[tuple[int, int]]) -> Signal:
@@ -105,4 +111,4 @@ def _without_density(signal: Signal, shapes: list[tuple[int, int]]) -> Signal:
         signal.patterns[kept] - sums[kept] @ np.linalg.pinv(sums[dense]) @ signal.patterns[dense]
     )
     patterns /= np.linalg.norm(patterns, axis=1, keepdims=True)
-    return Signal(signal.values[kept], patterns, signal.directions)
+    return dataclasses.replace(signal, values=signal.values[kept], patterns=patterns)

@@ -136,7 +136,9 @@ def _fields(point: FixedPoint) -> Fields | None:
     if not parts:
         return None
     own = sum((part.own for part in parts[1:]), parts[0].own)
-    return Fields(np.hstack([p.pull for p in parts]), np.vstack([p.sums for p in parts]), own)
+    return Fields.compressed(
+        np.hstack([p.pull for p in parts]), np.vstack([p.sums for p in parts]), own
+    )
 
 
 def _field(point: FixedPoint, field: Field) -> Fields:
