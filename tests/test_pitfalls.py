@@ -343,3 +343,55 @@ def test_a_program_keeps_nothing_between_runs_or_threads():
     assert [outcome(program, data) for data in datasets * 50] == expected * 50
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(outcome, [program] * 100, datasets * 50)) == expected * 50
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "not (x[i] and any(x[j] for j in G[i]))",
+        "x[i] == 0 or all(x[j] == 0 for j in G[i])",
+        "not any(x[j] for j in G[i]) if x[i] else 1",
+        "not any(x[i] and x[j] for j in G[i])",
+    ],
+)
+def test_a_rule_on_neighbourhoods_makes_no_loops_of_its_own(rule):
+    text = f"graph G[i < j in 4]\nvar x[i in 4] in {{0, 1}}\nfactor f[i in 4] = {rule}"
+    result = run(text, {"G": np.array([[0, 1], [1, 2], [2, 3]])})
+    assert result.exact
+    assert result.log_z == pytest.approx(math.log(8))
+    assert result.mean["x"] == pytest.approx(np.array([3, 2, 2, 3]) / 8)
+
+
+def test_long_conditions_joined_by_and_are_separate_factors():
+    text = """
+        var x[i in 50] in {0, 1}
+        var z[i in 50] in {0, 1}
+        factor f = all(x[i] <= z[i] for i in 50) and sum(x) == 5 and z[0]
+    """
+    ways = math.comb(49, 4) * 2**45 + math.comb(49, 5) * 2**44
+    assert run(text).log_z == pytest.approx(math.log(ways))
+
+
+def test_the_square_of_a_long_sum_is_a_factor_on_all_pairs():
+    text = "var s[i in 20000] ~ Spin()\nfactor f = exp(0.25 * (sum(s) + 4000) ** 2 / 20000)"
+    expected = fixed_point(lambda m: math.tanh(0.5 * m + 0.1))
+    assert run(text).mean["s"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(("law", "kept"), [("sum(x)", 1), ("Binomial(sum(x), 0.5)", 0.5)])
+def test_a_hidden_count_has_a_finite_domain(law, kept):
+    result = run(f"var x[i in 50] ~ Bernoulli(0.3)\nvar t ~ {law}")
+    p = 0.3 * kept
+    expected = [math.comb(50, k) * p**k * (1 - p) ** (50 - k) for k in range(51)]
+    assert result.exact
+    assert result.marginals["t"] == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_missing_long_sum_is_predicted():
+    text = """
+        var x[i in 50] ~ Bernoulli(0.3)
+        observe y[k in 3] ~ Normal(sum(2 * x[i] for i in range(25 + k * k, 50)) if k else x[0], 1)
+    """
+    result, sizes = run(text, {"y": [0.5, np.nan, np.nan]}, method="bp"), np.array([24, 21])
+    assert result.mean["y"][1:] == pytest.approx(0.6 * sizes)
+    assert result.variance["y"][1:] == pytest.approx(4 * 0.21 * sizes + 1)

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fgdsl.distributions.families import FAMILIES
-from fgdsl.distributions.laws import component_of, length_of, truncation_of, weights_of
-from fgdsl.errors import ModelError
+from fgdsl.distributions.laws import component_of, leaves, length_of, truncation_of, weights_of
+from fgdsl.errors import FgdslError, ModelError
 from fgdsl.ir import expr as ex
-from fgdsl.ir.evaluate import evaluate
+from fgdsl.ir.evaluate import axis_counts, evaluate
 from fgdsl.ir.expr import Expr, op
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.functions import COMPARISONS
-from fgdsl.ir.model import Declaration
+from fgdsl.ir.model import Declaration, FactorGraph
 from fgdsl.ir.store import Store
 
 MAX_STATES = 1 << 16
@@ -40,6 +40,20 @@ def domain(store: Store, declaration: Declaration) -> np.ndarray | None:
     if len(values) == 0 and store.count(declaration.plate):
         raise ModelError(f"`{declaration.name}` has no values to take", law.span)
     return values if is_set else np.unique(values)
+
+
+def takes_whole_values(model: FactorGraph, declaration: Declaration) -> bool:
+    """Whether its law alone, before any data is known, rules out fractions."""
+    if declaration.body is None:
+        return False
+    counts = {"Range", "Categorical", *(name for name, f in FAMILIES.items() if f.discrete)}
+    if all(isinstance(law, ex.Law) and law.family in counts for law in leaves(declaration.body)):
+        return True
+    try:
+        values = domain(Store(model), declaration)
+    except FgdslError:
+        return False
+    return values is not None and not (values % 1).any()
 
 
 def _closure(store: Store, declaration: Declaration, law: Expr) -> np.ndarray | None:
@@ -107,7 +121,7 @@ class _Support:
     def _of_number(self, expr: Expr) -> np.ndarray | None:
         store, model = self.store, self.store.model
         if not any(model[name].role in ("var", "observe") for name in expr.names):
-            if any(model[n].role in ("data", "graph") and n not in store for n in expr.names):
+            if _is_undrawn(store, expr):
                 return None
             used = tuple(axis for axis in self.plate if expr.indices.intersection(axis.binds))
             try:
@@ -125,6 +139,8 @@ class _Support:
                 return np.arange(2.0)
             case ex.Reduce(operator="any" | "all"):
                 return np.arange(2.0)
+            case ex.Reduce(operator="sum") if model[self.name].role == "var":
+                return self._of_sum(expr)
             case ex.Reduce(operator="prod") if isinstance(expr.body, ex.Ref):
                 terms = self.of_law(expr.body)
                 if terms is not None and np.isin(terms, (-1, 0, 1)).all():
@@ -143,6 +159,24 @@ class _Support:
                     values = evaluate(store, expr, frame)
                     return np.unique(values[np.isfinite(values)])
         return None
+
+    def _of_sum(self, total: ex.Reduce) -> np.ndarray | None:
+        """Whole terms add up to any whole number between their extremes."""
+        store, axis = self.store, total.axis
+        if self.name in total.names or _is_undrawn(store, axis):
+            return None
+        terms = replace(self, plate=(*self.plate, axis)).of_law(total.body)
+        if terms is None or (terms % 1).any():
+            return None
+        counts = axis_counts(store, axis, store.rows(self.plate))
+        if not (len(terms) and len(counts)):
+            return np.zeros(1)
+        ends = np.outer([counts.min(), counts.max()], [terms.min(), terms.max()])
+        return _integers(ends.min(), ends.max() + 1)
+
+
+def _is_undrawn(store: Store, expr: Expr) -> bool:
+    return any(store.model[n].role in ("data", "graph") and n not in store for n in expr.names)
 
 
 def _integers(start: float, stop: float) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -18,7 +19,8 @@ class Assembly:
     def add(self, part: Piece | Reductions) -> None:
         if isinstance(part, Reductions):
             self._check(part.log_weights)
-            if part.nodes.shape[1] <= 2:
+            # Uneven steps can give a few members more counts than they have configurations.
+            if len(part.states) <= 2 or math.prod(part.states) < 2 * part.counts:
                 self._add_tables(part.as_tables())
                 return
             rule = f"modulo {part.counts}" if part.cyclic else f"up to {part.counts - 1}"

@@ -11,12 +11,13 @@ import numpy as np
 from fgdsl.distributions import domain, log_density, log_of
 from fgdsl.errors import FgdslError, UnsupportedError
 from fgdsl.forms.assembly import Assembly
+from fgdsl.forms.conjuncts import conjuncts
 from fgdsl.forms.listing import beside_field
 from fgdsl.forms.merge import MAX_MERGED, hiding_a_nested_scope, merge_scopes
 from fgdsl.forms.problem import Problem, Reductions, Scopes
-from fgdsl.forms.reduction import CountedFactor, as_counter
+from fgdsl.forms.reduction import CountedFactor, as_counters
 from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError
-from fgdsl.forms.terms import canonical, summands, with_standard_indices
+from fgdsl.forms.terms import canonical, with_standard_indices
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.expr import Expr
@@ -176,7 +177,7 @@ class _Family:
 
     def _sum_of_terms(self, expr: Expr, plate: Plate) -> None:
         """Split a sum into separate factors if that adds no loop, or if nothing else fits."""
-        terms = list(summands(expr, self.tabulator.is_hidden))
+        terms = list(conjuncts(expr, self.tabulator.is_hidden))
         scopes = [(self.tabulator.hidden_refs(term), axes) for term, axes in terms]
         centres = {r for refs, _ in scopes for r in refs if r.indices <= expr.indices}
         is_star = len(centres) <= 1 and all(len(set(refs) - centres) <= 1 for refs, _ in scopes)
@@ -266,13 +267,7 @@ class _Family:
 
     def _with_reductions(self, expr: Expr, frame: Frame) -> Iterable[Piece | Reductions]:
         tabulator = self.tabulator
-        gathers = tabulator.gathers(expr)
-        counters = {
-            g: c
-            for g in gathers
-            if g.indices <= expr.indices and (c := as_counter(tabulator, g, frame))
-        }
-        if not gathers or len(counters) < len(gathers):
+        if not (counters := as_counters(tabulator, expr, frame)):
             return tabulator.tabulate(expr, frame)
         counted = CountedFactor(expr, counters, frame, self.split_up)
         if self.as_tables:

@@ -47,6 +47,17 @@ class Counter:
         return np.bincount(self.owner, largest, len(self.start)).astype(np.int64)
 
 
+def as_counters(tabulator: Tabulator, expr: Expr, frame: Frame) -> dict[ex.Reduce, Counter]:
+    """A counter for each reduction in `expr`; or none at all, if some reduction is no count."""
+    gathers = tabulator.gathers(expr)
+    counters = {
+        g: c
+        for g in gathers
+        if g.indices <= expr.indices and (c := as_counter(tabulator, g, frame))
+    }
+    return counters if len(counters) == len(gathers) else {}
+
+
 def as_counter(tabulator: Tabulator, gather: ex.Reduce, frame: Frame) -> Counter | None:
     """None if a term joins several variables, or the terms are not whole steps."""
     operator, term = gather.operator, ex.as_expr(gather)
@@ -166,6 +177,11 @@ class CountedFactor:
         self, tabulator: Tabulator, problem: Problem, name: str
     ) -> Iterator[Piece | Reductions]:
         """The counters, and the tables that join their heads to any other variables."""
+        for _, piece, slots in self.pieces(tabulator):
+            yield from self._lower_piece(piece, slots, problem, name)
+
+    def pieces(self, tabulator: Tabulator) -> Iterator[tuple[np.ndarray, Piece, list[np.ndarray]]]:
+        """Rows; their tables, with an axis for each count; and their members in each counter."""
         arities = [counter.arities() for counter in self.counters]
         tops = [counter.tops() for counter in self.counters]
         firsts = [np.cumsum(arity) - arity for arity in arities]
@@ -179,7 +195,7 @@ class CountedFactor:
                     f[chosen, None] + np.arange(k[example])
                     for f, k in zip(firsts, arities, strict=True)
                 ]
-                yield from self._lower_piece(piece, slots, problem, name)
+                yield chosen, piece, slots
 
     def _lower_piece(
         self, piece: Piece, slots: list[np.ndarray], problem: Problem, name: str

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from fgdsl.distributions import moments
 from fgdsl.forms import Problem, Tables
+from fgdsl.forms.classify import split
 from fgdsl.forms.merge import inside_hosts
-from fgdsl.forms.tabulate import Tabulator
+from fgdsl.forms.reduction import CountedFactor, Counter, as_counters
+from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError
 from fgdsl.forms.terms import canonical
 from fgdsl.ir.evaluate import locate
-from fgdsl.ir.expr import Expr
+from fgdsl.ir.expr import Expr, Index
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
 from fgdsl.solve.solution import Belief
 
 _MAX_SCALINGS, _SCALING_TOLERANCE = 3000, 1e-11
+_MAX_LISTED = 1 << 12  # Past this many configurations, reductions go by their counts.
 
 
 def predict_missing(
@@ -48,12 +51,24 @@ class _Averages:
 
     def of(self, expr: Expr) -> np.ndarray:
         """The mean and variance of an expression at each row."""
-        results = np.empty((2, self._frame.size))
-        for piece in self._tabulator.tabulate(canonical(expr), self._frame):
-            weights = np.ones((len(piece.rows), 1))
-            for marginals in map(self._marginals, piece.nodes.T):
-                weights = (weights[:, :, None] * marginals[:, None]).reshape(len(weights), -1)
-            results[:, piece.rows] = _moments(weights, piece.values[piece.kind])
+        results, row = np.empty((2, self._frame.size)), Index("row")
+        numbered = self._frame.extend({row: np.arange(self._frame.size)})
+        for case, frame in self._tabulator.cases(canonical(expr), numbered):
+            results[:, frame.get(row)] = self._of_case(case, frame)
+        return results
+
+    def _of_case(self, expr: Expr, frame: Frame) -> np.ndarray:
+        results = np.empty((2, frame.size))
+        try:
+            pieces = self._tabulator.tabulate(expr, frame, limit=_MAX_LISTED)
+        except TooLargeError:
+            if counters := as_counters(self._tabulator, expr, frame):
+                for rows, found in self._by_counts(CountedFactor(expr, counters, frame, [])):
+                    results[:, rows] = found
+                return results
+            pieces = self._tabulator.tabulate(expr, frame)
+        for piece in pieces:
+            results[:, piece.rows] = self._independent(piece)
             if len(piece.blocks) < 2:
                 continue
             guests, covered = Tables((), piece.nodes, piece.kind, piece.values), 0
@@ -62,6 +77,38 @@ class _Averages:
                 covered += len(rows)
             self.assumed_independence |= covered < len(piece.rows) and bool(self._problem.groups)
         return results
+
+    def _independent(self, piece: Piece, *counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The moments of a piece, given the law of each of its free axes."""
+        weights = np.ones((len(piece.rows), 1))
+        for marginals in (*map(self._marginals, piece.nodes.T), *counts):
+            weights = (weights[:, :, None] * marginals[:, None]).reshape(len(weights), -1)
+        return _moments(weights, piece.values[piece.kind])
+
+    def _by_counts(
+        self, counted: CountedFactor
+    ) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]]:
+        """Rows and their moments, where long reductions are known by the laws of their counts."""
+        self.assumed_independence |= bool(self._problem.groups or self._problem.fields)
+        self.assumed_independence |= counted.has_loop(self._tabulator)
+        for rows, piece, slots in counted.pieces(self._tabulator):
+            tops = piece.values.shape[-len(slots) :]
+            laws = map(self._law_of_count, counted.counters, slots, tops)
+            yield rows, self._independent(piece, *laws)
+
+    def _law_of_count(self, counter: Counter, slots: np.ndarray, counts: int) -> np.ndarray:
+        """One row for each factor, whose members are those `slots` of the counter."""
+        law = np.zeros((len(slots), counts))
+        law[:, 0] = 1
+        for members in slots.T:
+            marginals, before, law = self._marginals(counter.nodes[members]), law, law * 0
+            for steps, chance in zip(
+                counter.steps[counter.step_kind[members]].T, marginals.T, strict=True
+            ):
+                for rows, example in split(steps):
+                    step = steps[example]
+                    law[rows, step:] += chance[rows, None] * before[rows, : counts - step]
+        return law
 
     def _marginals(self, nodes: np.ndarray) -> np.ndarray:
         """One row for each node. They have the same number of states, but maybe not one name."""
