@@ -306,6 +306,18 @@ def test_one_column_with_decimal_commas(file):
     assert bound(CHAIN, y=file("y\n12,5\n13,25\n")).store.array("y").tolist() == [12.5, 13.25]
 
 
+@pytest.mark.parametrize("text", ["0,5\n1,25\n2,0\n", "-1,5\n-1,5\n", "heat\n12,5\n13,25\n", "0,5"])
+def test_decimal_commas_without_a_header_are_ambiguous(file, text):
+    with pytest.raises(DataError, match="decimal comma, or a label and a value"):
+        bound(CHAIN, y=file(text))
+
+
+def test_two_plain_columns_are_labels_and_values_where_no_fraction_fits(file):
+    assert bound(CHAIN, {"T": 2}, h=file("1,0\n0,1\n")).clamps["h"].tolist() == [1, 0]
+    assert bound(CHAIN, y=file("id,y\n1,5\n0,25\n")).store.array("y").tolist() == [25, 5]
+    assert bound(CHAIN, y=file("1,5\n0,2.5\n")).store.array("y").tolist() == [2.5, 5]
+
+
 def test_all_pairs_from_either_triangle():
     upper = np.array([[0, 1, 2], [0, 0, 3], [0, 0, 0]])
     keyed = {(1, 0): 1, (0, 2): 2, (2, 1): 3}

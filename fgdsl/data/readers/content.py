@@ -31,6 +31,7 @@ class Table:
     keys: int = 0
     lines: np.ndarray | None = None  # the line of the file that holds each row
     row_numbers: np.ndarray | None = None  # a DataFrame's plain index: labels, for want of others
+    decimal: str | None = None  # a row like `12,5`, if all of them may be one number each
 
     @property
     def height(self) -> int:

@@ -131,7 +131,16 @@ class _Sheet:
         used = [k for k in range(width) if names[k] or not is_text(columns[k]) or any(columns[k])]
         kept = slice(used[0], used[-1] + 1) if used else slice(1)
         titles = list(_unguarded(objects(names[kept]))) if header else None
-        return Table(columns[kept], titles, lines=lines)
+        decimal = None if header else self._as_one_number(first)
+        return Table(columns[kept], titles, lines=lines, decimal=decimal)
+
+    def _as_one_number(self, first: Row) -> str | None:
+        """The first row as written, if the top rows are all like `12,5`."""
+        lines = (line.strip() for number, line in _lines(self.text) if number >= first.line)
+        rows = (line for line in lines if line and not line.startswith(_COMMENT))
+        top = list(islice(rows, _SAMPLE_ROWS))
+        may_be = self.separator == "," and all(map(_DECIMAL_COMMA.fullmatch, top))
+        return top[0] if may_be else None
 
     def _bulk(self, first: Row, width: int) -> list[np.ndarray] | None:
         """The columns by pandas; None for an irregular file, which is then read row by row."""
@@ -165,9 +174,10 @@ class _Sheet:
         for line, cells in rows:
             if len(cells) < width or any(cells[width:]):
                 message = f"{count(len(cells), 'cell')}, where line {model.line} has {width}"
-                raise fault(
-                    self.file, line, message, "put quotes round a name that holds a separator"
-                )
+                hint = "put quotes round a name that holds a separator"
+                if self.separator == "," and _DECIMAL_COMMA.fullmatch(",".join(model.cells)):
+                    hint = "if the commas are decimal marks, write points instead"
+                raise fault(self.file, line, message, hint)
         if width == 1:
             taken = {row.line for row in rows} | {line for line, _ in self.comments}
             blank = [line for line in range(rows[0].line, rows[-1].line) if line not in taken]
