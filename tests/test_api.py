@@ -188,6 +188,18 @@ def test_variables_that_flip_together_are_relabelled_together():
         assert (scores["u"]["accuracy"], scores["v"]["accuracy"]) == (1, a == b)
 
 
+@pytest.mark.parametrize(("u", "v", "accuracy"), [(0, 1, 1), (1, 2, 1), (1, 1, 0), (1, 0, 0)])
+def test_each_variable_may_be_relabelled_in_its_own_way(u, v, accuracy):
+    text = """
+        var u[i in 4] in range(2)
+        var v[j in 3] in range(3)
+        factor f[i in 4, j in 3] = [[2, 9, 1], [2, 1, 9]][u[i], v[j]]
+    """
+    start, truth = {"u": [0] * 4, "v": [1] * 3}, {"u": [u] * 4, "v": [v] * 3}
+    scores = run(text, start=start, truth=truth).scores
+    assert scores["u"]["accuracy"] * scores["v"]["accuracy"] == accuracy
+
+
 def test_a_networkx_graph_keeps_its_labels():
     graph = nx.relabel_nodes(nx.barbell_graph(6, 0), dict(enumerate("lkjihgfedcba")))
     result = fgdsl.compile(fgdsl.load("sbm", c=5, eps=0.05)).run({"G": graph})

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import heapq
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.solve.solution import Belief, Relabelling, Rotation, Symmetry
+from fgdsl.solve.solution import Belief, Exchange, Relabelling, Rotation, Symmetry
 
 _MAX_ENUMERATED = 5  # Up to here, trying every order is quicker than importing SciPy.
+_MAX_EXCHANGES = 36  # Testing one for symmetry can cost a sweep.
 
 Scores = dict[str, dict[str, float | None]]
 
@@ -19,6 +21,34 @@ Scores = dict[str, dict[str, float | None]]
 def score_solution(
     instance: Instance, beliefs: Mapping[str, Belief], symmetries: Sequence[Symmetry]
 ) -> Scores:
+    declared = (d.name for d in instance.store.model.with_role("var") if d.value_names)
+    return score(beliefs, _scored_truth(instance), symmetries, {*declared, *instance.value_names})
+
+
+def best_exchanges(instance: Instance, beliefs: Mapping[str, Belief]) -> list[Exchange]:
+    """The permutations of these discrete variables that would score better, best first."""
+    truth, best = _scored_truth(instance), [(0.0, dict[str, tuple[int, ...]]())]
+    for name, belief in beliefs.items():
+        assert belief.values is not None
+        rows = np.arange(len(belief.values))
+        orders = [tuple(rows.tolist())]
+        if len(rows) <= _MAX_ENUMERATED:
+            orders = list(itertools.permutations(orders[0]))
+        gains = np.zeros(len(orders))
+        if name in truth:
+            confusion = _confusion(belief, truth[name])
+            orders = list(dict.fromkeys([*orders, tuple(_best_matching(confusion).tolist())]))
+            gains = confusion[rows, orders].sum(axis=1) - confusion.trace()
+        extended = (
+            (total + gain, chosen | {name: order})
+            for total, chosen in best
+            for gain, order in zip(gains, orders, strict=True)
+        )
+        best = heapq.nlargest(_MAX_EXCHANGES, extended, key=lambda each: each[0])
+    return [Exchange(orders) for gain, orders in best if gain > 0]
+
+
+def _scored_truth(instance: Instance) -> dict[str, np.ndarray]:
     """Clamped entries are left out."""
     truth = {}
     for name, true in instance.truth.items():
@@ -26,8 +56,7 @@ def score_solution(
         if name in instance.clamps:
             scored = scored & np.isnan(instance.clamps[name])
         truth[name] = (true if scored.all() else np.where(scored, true, np.nan)).ravel()
-    declared = (d.name for d in instance.store.model.with_role("var") if d.value_names)
-    return score(beliefs, truth, symmetries, {*declared, *instance.value_names})
+    return truth
 
 
 def score(
@@ -39,6 +68,8 @@ def score(
     """`truth` is flat, with NaN at entries to leave out. `named` values have no mse."""
     truth = {n: t for n, t in truth.items() if n in beliefs and not np.isnan(t).all()}
     beliefs = dict(beliefs)
+    for exchange in (s for s in symmetries if isinstance(s, Exchange)):
+        beliefs |= {n: _relabelled(beliefs[n], order) for n, order in exchange.orders.items()}
     for rotation in (s for s in symmetries if isinstance(s, Rotation)):
         beliefs |= _turned(beliefs, rotation.strides, _best_rotation(beliefs, truth, rotation))
     confusions = {
@@ -77,6 +108,12 @@ def slots(values: np.ndarray, entries: np.ndarray) -> np.ndarray:
     """The position in the domain of each entry."""
     order = np.argsort(values)
     return order[np.searchsorted(values[order][:-1], entries)]
+
+
+def _relabelled(belief: Belief, order: Sequence[int]) -> Belief:
+    assert belief.values is not None and belief.marginals is not None and belief.mode is not None
+    moved = Belief.discrete(belief.values, belief.marginals[np.argsort(order)])
+    return dataclasses.replace(moved, mode=np.array(order)[belief.mode])
 
 
 def _confusion(belief: Belief, true: np.ndarray) -> np.ndarray:

@@ -49,6 +49,13 @@ class Relabelling:
     carried: Mapping[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Exchange:
+    """One symmetry that permutes each of several variables' domains in a way of its own."""
+
+    orders: Mapping[str, tuple[int, ...]]  # The slot that each slot is read as.
+
+
 Freedom = Literal["order", "order and signs", "rotation"]
 
 
@@ -68,7 +75,7 @@ class Rotation:
         return cls(dict.fromkeys(names, 1))
 
 
-Symmetry = Relabelling | Rotation
+Symmetry = Relabelling | Rotation | Exchange
 
 
 @dataclass

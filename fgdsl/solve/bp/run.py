@@ -24,7 +24,7 @@ from fgdsl.solve.bp.symmetry import break_ties, find_symmetries
 from fgdsl.solve.bp.tiles import Layout
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import starting_values
-from fgdsl.solve.scores import slots
+from fgdsl.solve.scores import best_exchanges, slots
 from fgdsl.solve.solution import Belief, Observer, Solution, Stopwatch
 
 MESSAGES_PER_THREAD = 250_000  # Below this, waking a thread costs what it saves.
@@ -55,7 +55,10 @@ def propagate(
         if solution.exact and options.method == "auto":
             break_ties(engine, solution, options.seed)
         if instance.truth:
-            solution.symmetries = find_symmetries(engine, sorted(instance.store.model.hidden))
+            names = sorted(instance.store.model.hidden & problem.blocks.keys())
+            beliefs = {name: solution.beliefs[name] for name in names}
+            exchanges = best_exchanges(instance, beliefs) if len(names) > 1 else []
+            solution.symmetries = find_symmetries(engine, names, exchanges)
     return solution
 
 

@@ -7,13 +7,13 @@ independent beliefs. The kernels compute those means, so every form is covered.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from fgdsl.codegen.arithmetic import MAXIMA
 from fgdsl.solve.bp.engine import Engine
-from fgdsl.solve.solution import Relabelling, Solution, Symmetry
+from fgdsl.solve.solution import Exchange, Relabelling, Solution, Symmetry
 
 _MAX_JOINT = 4  # More variables on one size of domain are tried only alone and all together.
 _MAX_GROUP = 1000
@@ -58,10 +58,12 @@ def _rounding(engine: Engine) -> float:
     return float(np.spacing(engine.ring.dtype(1)))
 
 
-def find_symmetries(engine: Engine, variables: Iterable[str]) -> list[Symmetry]:
-    """Overwrites the engine's messages."""
+def find_symmetries(
+    engine: Engine, variables: Iterable[str], exchanges: Iterable[Exchange] = ()
+) -> list[Symmetry]:
+    """Of the `exchanges`, the first that is a symmetry is kept. Overwrites the messages."""
     probe = _Probe(engine)
-    found: list[Symmetry] = []
+    found: list[Symmetry] = [*itertools.islice((e for e in exchanges if probe.keeps(e.orders)), 1)]
     blocks = engine.layout.problem.blocks
     by_states: dict[int, list[str]] = {}
     for name in filter(blocks.__contains__, variables):
@@ -116,12 +118,13 @@ class _Probe:
 
     def holds(self, names: tuple[str, ...], permutation: Permutation) -> bool:
         if (names, permutation) not in self._answers:
-            self._answers[names, permutation] = self._test(names, list(permutation))
+            self._answers[names, permutation] = self.keeps(dict.fromkeys(names, permutation))
         return self._answers[names, permutation]
 
-    def _test(self, names: tuple[str, ...], order: list[int]) -> bool:
-        priors = (self._blocks[name].log_prior for name in names)
-        if not all(np.allclose(prior[order], prior, rtol=1e-12, atol=1e-12) for prior in priors):
+    def keeps(self, permutations: Mapping[str, Permutation]) -> bool:
+        orders = {name: list(permutation) for name, permutation in permutations.items()}
+        priors = ((self._blocks[name].log_prior, order) for name, order in orders.items())
+        if not all(np.allclose(prior[o], prior, rtol=1e-12, atol=1e-12) for prior, o in priors):
             return False
         if not self._tilts:
             rng = np.random.default_rng(0)
@@ -129,7 +132,7 @@ class _Probe:
                 n: 3 * rng.random((b.states, b.count), np.float32) for n, b in self._blocks.items()
             }
             self._reference = self._means(self._tilts)
-        permuted = self._means(self._tilts | {name: self._tilts[name][order] for name in names})
+        permuted = self._means(self._tilts | {n: self._tilts[n][o] for n, o in orders.items()})
         slack = _rounding(self._engine) ** 0.6
         pairs = zip(self._reference, permuted, strict=True)
         return all(np.allclose(a, b, rtol=slack, atol=slack) for a, b in pairs)
