@@ -247,3 +247,29 @@ def test_small_discrete_sums_stay_with_exact_bp():
     observe y[a in 30] ~ Normal(sum(x[i] for i in H[a]), 0.5)"""
     assert fgdsl.compile(fgdsl.parse(text)).run().method == "bp"
     assert fgdsl.compile(fgdsl.parse(text), "rbp").run().method == "rbp"
+
+
+@pytest.mark.parametrize(("order", "dtype"), [("C", float), ("F", float), ("C", np.float32)])
+def test_a_large_matrix_is_bound_in_place_and_multiplied_whole(order, dtype):
+    text = """
+    var x[i in 400] ~ Normal(0, 1)
+    data F[mu in 300, i in 400]
+    observe y[mu in 300] = sum(F[mu, i] * x[i] / (mu + 1) for i in range(5, 400)) + F[mu, 0]
+    observe u[i in 400] = (y @ F)[i]"""
+    weights = np.asarray(matrix("iid", 300, 400, 0), dtype, order)
+    draw = fgdsl.parse(text).sample(data={"F": weights})
+    y = weights[:, 5:] @ draw.truth["x"][5:] / np.arange(1, 301) + weights[:, 0]
+    assert np.shares_memory(draw.data["F"], weights)
+    np.testing.assert_allclose(draw.data["y"], y, atol=1e-12)
+    np.testing.assert_allclose(draw.data["u"], y @ weights, atol=1e-12)
+    weights[7, 9] = np.nan
+    with pytest.raises(fgdsl.FgdslError, match=r"F\[7, 9\]` is missing"):
+        fgdsl.parse(text).sample(data={"F": weights})
+
+
+def test_explain_covers_chains_and_couplings():
+    chain = fgdsl.compile(fgdsl.parse(KALMAN)).explain({"y": Y})
+    field = fgdsl.parse(f"{FIELD}factor f[(i, j) in G] = exp(J[i, j] * x[i] * x[j])")
+    coupled = fgdsl.compile(field).explain({"G": TREE, "J": Y[1:], "h": Y})
+    assert chain.method == coupled.method == "rbp"
+    assert "linear: 29 sums of 2" in repr(chain) and "quadratic: 29 terms" in repr(coupled)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -61,9 +61,7 @@ class Planner:
                 attempts = list(self._automatic())
         first = attempts[0]
         if self.options.damping is None and (len(attempts) == 1 or first.method == "rbp"):
-            attempts.insert(
-                1, Attempt(first.method, first.reason, first.begin, first.source, _SECOND_TRY)
-            )
+            attempts.insert(1, replace(first, damping=_SECOND_TRY))
         return attempts
 
     def _require_a_matrix(self, method: str) -> None:

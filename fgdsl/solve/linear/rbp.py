@@ -116,9 +116,8 @@ class RelaxedBp(Solver):
         self._totals, self._messages = self._base.copy(), np.zeros((len(graph.nodes), 2))
         if not self.is_exact:  # The start is a tilt that lasts for one sweep.
             is_tilted = ~start.is_prior | (problem.is_flat & (self._base[:, 0] <= 0))
-            self._totals[is_tilted] += (
-                np.c_[np.ones(len(is_tilted)), start.mean].T / start.variance
-            ).T[is_tilted]
+            precision = np.where(is_tilted, 1 / start.variance, 0)
+            self._totals += np.c_[precision, precision * start.mean]
         self.mean, self.variance = start.mean, start.variance
         floors = np.zeros(problem.shape[0])
         floors[graph.kept] = graph.sums.power(2) @ start.variance
@@ -126,11 +125,8 @@ class RelaxedBp(Solver):
         table, places = problem.channels.arrays
         self._fixed = graph.starts, graph.nodes, graph.weights, graph.is_gaussian, floors
         self._sites = problem.priors.arrays, (table, np.ascontiguousarray(places[:, graph.kept]))
-        self._state = (
-            self._totals,
-            self._messages,
-            np.empty((np.diff(graph.starts).max(initial=2), 3)),
-        )
+        room = np.empty((np.diff(graph.starts).max(initial=2), 3))
+        self._state = self._totals, self._messages, room
         with problem.clock.stage("compile"):
             example = self._fixed, self._order, *self._sites, self._state, 0.0
             self._kernel = compiled(problem.source("cavities"), "sweep", example)
@@ -140,10 +136,9 @@ class RelaxedBp(Solver):
         for _ in range(1 + self._graph.is_forest):
             self._sweep(0.0 if self.is_exact else damping)
             self._order = self._order[::-1].copy()
-            for total_, base, sent in zip(
-                self._totals.T, self._base.T, self._messages.T, strict=True
-            ):
-                total_[:] = base + np.bincount(self._graph.nodes, sent, len(base))
+            # Running totals gather rounding, so they are summed afresh.
+            sums = (np.bincount(self._graph.nodes, m, len(self._base)) for m in self._messages.T)
+            self._totals[:] = self._base + np.transpose(list(sums))
         self._log_z, self.mean, self.variance = self._integrate()
         if self.is_exact and not np.isfinite(self.variance).all():
             raise self._improper()

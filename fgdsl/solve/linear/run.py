@@ -53,22 +53,19 @@ class Run:
 
     def _iterate(self, attempt: Attempt, solver: Solver, is_last: bool) -> _Outcome:
         options, problem, residual = self.options, self.problem, 1.0
-        gauge = Gauge(list(problem.unknowns.spans.values()), *solver.watched)
-        watch, tolerance = (
-            Watch(attempt.damping, 1 if is_last else _MOST_DAMPING),
-            options.tolerance,
-        )
+        with problem.clock.stage("compile"):
+            gauge = Gauge(list(problem.unknowns.spans.values()), *solver.watched)
+        watch = Watch(attempt.damping, most=1 if is_last else _MOST_DAMPING)
         if options.damping is not None:
             watch = Watch(float(options.damping), most=0)
-        first = self._iterations + 1
+        first, tolerance = self._iterations + 1, options.tolerance
         for self._iterations in range(first, options.max_iter + 1):
             damping = watch.damping
             solver.step(damping, residual)
             moved, alignment = gauge.measure(*solver.watched)
             residual = 0.0 if solver.is_exact else moved / (1 - damping)
             figures = {"iteration": self._iterations, "residual": residual, "damping": damping}
-            if residual < math.inf:
-                self._observer(figures, lambda: variable_beliefs(solver))
+            self._observer(figures, lambda: variable_beliefs(solver))
             is_settled = self._iterations > first and not solver.is_provisional
             if solver.is_exact or (residual < tolerance and is_settled):
                 return _Outcome(attempt, solver, residual, "converged")
