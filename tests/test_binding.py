@@ -274,6 +274,13 @@ def test_numbered_classes_take_the_same_slots_in_clamps_and_truth():
     assert instance.value_names == {"g": ("1", "2")}
 
 
+def test_a_few_named_labels_take_the_slots_of_the_answers_beside_them():
+    text = "var t[i in 3] in range(2)\nobserve a[i in 3] ~ Bernoulli(0.1 + 0.8 * t[i])"
+    instance = bound(text, t={0: "dog"}, a=["dog", "cat", "dog"])
+    assert_array_equal(instance.clamps["t"], [1, NAN, NAN])
+    assert instance.value_names == {"t": ("cat", "dog"), "a": ("cat", "dog")}
+
+
 def test_a_text_domain_keeps_its_written_order():
     instance = bound(WEATHER, sky="rain", wet="true")
     assert instance.clamps == {"sky": 1, "wet": 1}

@@ -190,7 +190,8 @@ class _Binder:
         self._compute_graphs(declaration)
         is_worded = any(is_text(np.asarray(entries.values)) for entries in supplied.values())
         allowed = self._domain(declaration) if declaration.role != "data" or is_worded else None
-        decoded, names = values.decode(self.model, declaration, supplied, allowed)
+        others = (entries for roles in self.supplied.values() for entries in roles.values())
+        decoded, names = values.decode(self.model, declaration, supplied, allowed, others)
         arrays = {
             role: self._place(declaration, role, replace(supplied[role], values=numbers))
             for role, numbers in decoded.items()

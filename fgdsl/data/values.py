@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -47,10 +47,12 @@ def decode(
     declaration: Declaration,
     supplied: Mapping[str, Entries],
     domain: np.ndarray | None,
+    others: Iterable[Entries],
 ) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
     """The values supplied in each role as numbers, and the names of the slots if some were text.
 
-    Text takes the slots that the model names, or else those of the domain in sorted order.
+    Text takes the slots that the model names, or else those of the domain in sorted order. If
+    it leaves out some classes, and one of the `others` has them all, the two agree on the slots.
     """
     name, body = declaration.name, declaration.body
     declared = model[body.name].value_names if isinstance(body, ex.Ref) else declaration.value_names
@@ -70,6 +72,9 @@ def decode(
     }
     found = {word for words, _ in distinct.values() for word in words}
     classes = list(declared) or sorted(word for word in found if not _is_missing(word))
+    if len(classes) < len(domain):
+        fitting = {c for c in map(_classes, others) if len(c) == len(domain) and c > set(classes)}
+        classes = sorted(*fitting) if len(fitting) == 1 else classes
     if len(classes) > len(domain) or (needs_every_class and len(classes) < len(domain)):
         raise next(iter(worded.values())).source.error(
             f"{count(len(classes), 'name')} ({listing(classes)}) cannot stand for the "
@@ -138,6 +143,12 @@ def _slot_names(classes: Sequence[str], domain: np.ndarray) -> tuple[str, ...]:
 def _cells(entries: Entries) -> np.ndarray:
     assert entries.values is not None
     return entries.values
+
+
+def _classes(entries: Entries) -> frozenset[str]:
+    if entries.values is None or not _is_words(entries.values, ()):
+        return frozenset()
+    return frozenset(word for word in set(map(str, entries.values.flat)) if not _is_missing(word))
 
 
 def _is_missing(word: str) -> bool:
