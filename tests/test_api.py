@@ -200,6 +200,19 @@ def test_each_variable_may_be_relabelled_in_its_own_way(u, v, accuracy):
     assert scores["u"]["accuracy"] * scores["v"]["accuracy"] == accuracy
 
 
+@pytest.mark.parametrize("shift", range(3))
+def test_the_entries_that_a_label_selects_are_relabelled_with_it(shift):
+    text = """
+        var centre[a in 3] in {-2, 0, 2}
+        var g[i in 9] in range(3)
+        observe y[i in 9] ~ Normal(centre[g[i]], 0.5)
+    """
+    centre, g = np.array([-2, 0, 2]), np.arange(9) % 3
+    truth = {"centre": np.roll(centre, shift), "g": (g + shift) % 3}
+    scores = run(text, {"y": centre[g]}, start={"centre": centre}, truth=truth).scores
+    assert scores["centre"]["accuracy"] == scores["g"]["accuracy"] == 1
+
+
 def test_a_networkx_graph_keeps_its_labels():
     graph = nx.relabel_nodes(nx.barbell_graph(6, 0), dict(enumerate("lkjihgfedcba")))
     result = fgdsl.compile(fgdsl.load("sbm", c=5, eps=0.05)).run({"G": graph})

@@ -123,4 +123,4 @@ class Linearised:
         return {n: np.hstack([np.empty((blocks[n].count, 0)), *c]) for n, c in columns.items()}
 
     def symmetries(self) -> list[Symmetry]:
-        return find_symmetries(self.point.engine, sorted(self._model.hidden))
+        return find_symmetries(self.point.engine, self._model)

@@ -55,10 +55,10 @@ def propagate(
         if solution.exact and options.method == "auto":
             break_ties(engine, solution, options.seed)
         if instance.truth:
-            names = sorted(instance.store.model.hidden & problem.blocks.keys())
-            beliefs = {name: solution.beliefs[name] for name in names}
-            exchanges = best_exchanges(instance, beliefs) if len(names) > 1 else []
-            solution.symmetries = find_symmetries(engine, names, exchanges)
+            model = instance.store.model
+            beliefs = {n: belief for n, belief in solution.beliefs.items() if n in model.hidden}
+            exchanges = best_exchanges(instance, beliefs) if len(beliefs) > 1 else []
+            solution.symmetries = find_symmetries(engine, model, exchanges)
     return solution
 
 

@@ -6,12 +6,18 @@ independent beliefs. The kernels compute those means, so every form is covered.
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from fgdsl.codegen.arithmetic import MAXIMA
+from fgdsl.forms import Block
+from fgdsl.ir import expr as ex
+from fgdsl.ir.model import FactorGraph
 from fgdsl.solve.bp.engine import Engine
 from fgdsl.solve.solution import Exchange, Relabelling, Solution, Symmetry
 
@@ -59,25 +65,50 @@ def _rounding(engine: Engine) -> float:
 
 
 def find_symmetries(
-    engine: Engine, variables: Iterable[str], exchanges: Iterable[Exchange] = ()
+    engine: Engine, model: FactorGraph, exchanges: Iterable[Exchange] = ()
 ) -> list[Symmetry]:
     """Of the `exchanges`, the first that is a symmetry is kept. Overwrites the messages."""
     probe = _Probe(engine)
-    found: list[Symmetry] = [*itertools.islice((e for e in exchanges if probe.keeps(e.orders)), 1)]
+    kept = (exchange for exchange in exchanges if probe.keeps(exchange.orders, {}))
+    found: list[Symmetry] = list(itertools.islice(kept, 1))
     blocks = engine.layout.problem.blocks
     by_states: dict[int, list[str]] = {}
-    for name in filter(blocks.__contains__, variables):
+    for name in sorted(model.hidden & blocks.keys()):
         by_states.setdefault(blocks[name].states, []).append(name)
     for states, names in by_states.items():
         sizes = range(1, len(names) + 1) if len(names) <= _MAX_JOINT else (1, len(names))
         taken: set[str] = set()
         for subset in (c for size in sizes for c in itertools.combinations(names, size)):
             if taken.isdisjoint(subset):
-                relabelling = relabelling_of(subset, states, probe.holds)
+                carried = _selected_by(subset, model, blocks)
+                holds = functools.partial(probe.holds, carried=carried)
+                relabelling = relabelling_of(subset, states, holds)
                 if len(relabelling.classes) < states or len(relabelling.others) > 1:
-                    found.append(relabelling)
+                    found.append(dataclasses.replace(relabelling, carried=carried))
                     taken.update(subset)
     return found
+
+
+def _selected_by(
+    labels: tuple[str, ...], model: FactorGraph, blocks: Mapping[str, Block]
+) -> dict[str, int]:
+    """The variables with an entry for each label, as in `centre[g[i]]`, and its stride."""
+
+    def selects(index: ex.Expr) -> bool:
+        return isinstance(index, ex.Ref) and index.name in labels
+
+    bodies = ex.Expr(args=tuple(d.body for d in model.declarations.values() if d.body))
+    others = (model.hidden & blocks.keys()).difference(labels)
+    return {
+        ref.name: math.prod(blocks[ref.name].shape[axis + 1 :])
+        for ref in ex.find(
+            bodies,
+            lambda e: isinstance(e, ex.Ref) and e.name in others and any(map(selects, e.args)),
+        )
+        if isinstance(ref, ex.Ref)
+        for axis, (index, size) in enumerate(zip(ref.args, blocks[ref.name].shape, strict=False))
+        if selects(index) and size == blocks[labels[0]].states
+    }
 
 
 def relabelling_of(
@@ -116,15 +147,28 @@ class _Probe:
         self._reference: list[np.ndarray] = []
         self._answers: dict[tuple[tuple[str, ...], Permutation], bool] = {}
 
-    def holds(self, names: tuple[str, ...], permutation: Permutation) -> bool:
+    def holds(
+        self, names: tuple[str, ...], permutation: Permutation, carried: Mapping[str, int]
+    ) -> bool:
         if (names, permutation) not in self._answers:
-            self._answers[names, permutation] = self.keeps(dict.fromkeys(names, permutation))
+            moves = dict.fromkeys(names, permutation)
+            self._answers[names, permutation] = self.keeps(moves, carried)
         return self._answers[names, permutation]
 
-    def keeps(self, permutations: Mapping[str, Permutation]) -> bool:
-        orders = {name: list(permutation) for name, permutation in permutations.items()}
-        priors = ((self._blocks[name].log_prior, order) for name, order in orders.items())
-        if not all(np.allclose(prior[o], prior, rtol=1e-12, atol=1e-12) for prior, o in priors):
+    def keeps(self, permutations: Mapping[str, Permutation], carried: Mapping[str, int]) -> bool:
+        """The entries of a `carried` variable move as the first variable's values do."""
+        order, names = list(next(iter(permutations.values()))), [*permutations, *carried]
+
+        def moved(name: str, logs: np.ndarray) -> np.ndarray:
+            if name in permutations:
+                return logs[list(permutations[name])]
+            if logs.shape[1] == 1:  # All entries share it.
+                return logs
+            by_label = logs.reshape(len(logs), -1, len(order), carried[name])
+            return by_label[:, :, order].reshape(logs.shape)
+
+        priors = {name: self._blocks[name].log_prior for name in names}
+        if not all(np.allclose(moved(n, p), p, rtol=1e-12, atol=1e-12) for n, p in priors.items()):
             return False
         if not self._tilts:
             rng = np.random.default_rng(0)
@@ -132,7 +176,7 @@ class _Probe:
                 n: 3 * rng.random((b.states, b.count), np.float32) for n, b in self._blocks.items()
             }
             self._reference = self._means(self._tilts)
-        permuted = self._means(self._tilts | {n: self._tilts[n][o] for n, o in orders.items()})
+        permuted = self._means(self._tilts | {n: moved(n, self._tilts[n]) for n in names})
         slack = _rounding(self._engine) ** 0.6
         pairs = zip(self._reference, permuted, strict=True)
         return all(np.allclose(a, b, rtol=slack, atol=slack) for a, b in pairs)
