@@ -395,3 +395,20 @@ def test_a_missing_long_sum_is_predicted():
     result, sizes = run(text, {"y": [0.5, np.nan, np.nan]}, method="bp"), np.array([24, 21])
     assert result.mean["y"][1:] == pytest.approx(0.6 * sizes)
     assert result.variance["y"][1:] == pytest.approx(4 * 0.21 * sizes + 1)
+
+
+@pytest.mark.parametrize("seen", [0, 1, np.nan])
+def test_a_noisy_or_of_many_unequal_causes(seen):
+    text = """
+        data w[i in 60]
+        var x[i in 60] ~ Bernoulli(0.02)
+        observe y ~ Bernoulli(1 - 0.9 * prod(1 - w[i] * x[i] for i in 60))
+    """
+    w = np.linspace(0, 1, 60)
+    result, quiet = run(text, {"w": w, "y": seen}), 0.9 * np.prod(1 - 0.02 * w)
+    given_each = quiet * (1 - w) / (1 - 0.02 * w)
+    if np.isnan(seen):
+        assert result.mean["y"] == pytest.approx(1 - quiet)
+    else:
+        assert result.log_z == pytest.approx(math.log(abs(seen - quiet)))
+        assert result.mean["x"] == pytest.approx(0.02 * (seen - given_each) / (seen - quiet))

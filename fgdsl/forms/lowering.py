@@ -14,6 +14,7 @@ from fgdsl.forms.assembly import Assembly
 from fgdsl.forms.conjuncts import conjuncts
 from fgdsl.forms.listing import beside_field
 from fgdsl.forms.merge import MAX_MERGED, hiding_a_nested_scope, merge_scopes
+from fgdsl.forms.noisy_or import with_coins
 from fgdsl.forms.problem import Problem, Reductions, Scopes
 from fgdsl.forms.reduction import CountedFactor, as_counters
 from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError
@@ -268,7 +269,10 @@ class _Family:
     def _with_reductions(self, expr: Expr, frame: Frame) -> Iterable[Piece | Reductions]:
         tabulator = self.tabulator
         if not (counters := as_counters(tabulator, expr, frame)):
-            return tabulator.tabulate(expr, frame)
+            with contextlib.suppress(TooLargeError):
+                return tabulator.tabulate(expr, frame, limit=MAX_MERGED)
+            tossed = with_coins(tabulator, expr, frame, self.problem, self.name)
+            return tossed or tabulator.tabulate(expr, frame)
         counted = CountedFactor(expr, counters, frame, self.split_up)
         if self.as_tables:
             with contextlib.suppress(TooLargeError):

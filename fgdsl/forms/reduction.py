@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,13 +54,25 @@ def as_counters(tabulator: Tabulator, expr: Expr, frame: Frame) -> dict[ex.Reduc
     counters = {
         g: c
         for g in gathers
-        if g.indices <= expr.indices and (c := as_counter(tabulator, g, frame))
+        if g.indices <= expr.indices
+        and (members := members_of(tabulator, g, frame))
+        and (c := as_counter(g.operator, members))
     }
     return counters if len(counters) == len(gathers) else {}
 
 
-def as_counter(tabulator: Tabulator, gather: ex.Reduce, frame: Frame) -> Counter | None:
-    """None if a term joins several variables, or the terms are not whole steps."""
+class Members(NamedTuple):
+    """Member `m` of row `owner[m]` is the node `nodes[m]`, with a term for each of its states."""
+
+    owner: np.ndarray
+    nodes: np.ndarray
+    kind: np.ndarray
+    terms: np.ndarray  # By kind.
+    start: np.ndarray
+
+
+def members_of(tabulator: Tabulator, gather: ex.Reduce, frame: Frame) -> Members | None:
+    """None if a term joins several variables."""
     operator, term = gather.operator, ex.as_expr(gather)
     members, owner = frame, np.arange(frame.size)
     while isinstance(term, ex.Reduce) and term.operator == operator:
@@ -90,12 +103,17 @@ def as_counter(tabulator: Tabulator, gather: ex.Reduce, frame: Frame) -> Counter
     firsts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
     if len(firsts) < len(keys):  # A variable that is listed twice contributes both of its terms.
         kind, terms = np.arange(len(firsts)), combine.reduceat(terms[kind], firsts)
-    owner, nodes = owner[order][firsts], nodes[order][firsts]
+    return Members(owner[order][firsts], nodes[order][firsts], kind, terms, start)
+
+
+def as_counter(operator: str, members: Members) -> Counter | None:
+    """None if the terms are not whole steps."""
+    owner, nodes, kind, terms, start = members
     encoded = _as_steps(operator, terms)
     if encoded is None:
         return None
     steps, base, decode = encoded
-    combine.at(start, owner, base[kind])
+    REDUCTIONS[operator][0].at(start, owner, base[kind])
     matters = steps.max(axis=1)[kind] > 0
     kind, steps = distinct_tables(kind[matters], steps.astype(np.int32))
     return Counter(owner[matters], nodes[matters], kind, steps, start, decode)
