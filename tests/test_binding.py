@@ -281,6 +281,11 @@ def test_a_few_named_labels_take_the_slots_of_the_answers_beside_them():
     assert instance.value_names == {"t": ("cat", "dog"), "a": ("cat", "dog")}
 
 
+def test_a_column_of_weights_is_no_end_of_an_edge(file):
+    with pytest.raises(DataError, match="fractions do not name nodes"):
+        bound(GROUPS, G=file("target,J\nAnn,1.5\nBob,-0.7\n"))
+
+
 def test_a_text_domain_keeps_its_written_order():
     instance = bound(WEATHER, sky="rain", wet="true")
     assert instance.clamps == {"sky": 1, "wet": 1}

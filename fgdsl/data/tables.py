@@ -100,13 +100,13 @@ def edge_list(source: Source, target: Target) -> Entries:
             raise source.error(f"{len(columns)} unnamed columns may be a list or a matrix", hint)
         ends = [table.columns[k] for k in columns[: target.arity]]
     entries = from_names(source, ends, target)
-    for axis in entries.axes:
+    for axis, end in zip(entries.axes, ends, strict=True):
         assert axis.labels is not None
         if axis.labels.dtype.kind != "i":
-            numbers = as_numbers(axis.labels)
+            numbers = as_numbers(end)
             if numbers is not None and not is_whole(numbers[np.abs(numbers) < 2**53]):
                 hint = "pick the columns of nodes with `FILE:a,b`"
-                raise source.error(f"fractions do not name nodes: {listing(axis.labels)}", hint)
+                raise source.error(f"fractions do not name nodes: {listing(end)}", hint)
     _refuse_size_line(entries)
     return entries
 
