@@ -217,3 +217,9 @@ def test_explain_shows_the_score_and_the_denoiser():
     explanation = fgdsl.compile(fgdsl.load("sparse_pca", N=400)).explain()
     assert "S[i,j] = " in repr(explanation) and "computed as it is read" in repr(explanation)
     compile(explanation.source, "kernel", "exec")
+
+
+def test_well_separated_clusters_do_not_merge():
+    for seed in range(3):
+        result = solve("gaussian_mixture", params={"N": 200, "lam": 300.0}, seed=seed)
+        assert result.converged and result.scores["g"]["accuracy"] == 1

@@ -36,7 +36,8 @@ class Expansion:
     coupling: np.ndarray
     by_secants: bool  # A kink has no curvature at a point, so differences span the range of d.
     strength: float  # The root mean square of a pair's log-weight, less its base.
-    error: float  # That of what the expansion leaves out, as a fraction of it.
+    information: float  # The signal-to-noise ratio of one pair.
+    error: float  # The fraction of a large log-weight that the expansion leaves out.
     # Where one pair is informative, its squared score holds signal as well as noise, and the
     # reaction uses the noise's share, which is minus the curvature.
     reacts_by_curvature: bool
@@ -106,6 +107,7 @@ def expand(pairs: Pairs, term: Bilinear, left: Basis, right: Basis) -> Expansion
         rows.T @ (scaled / widths) @ columns,
         by_secants,
         strength,
+        information * spread**2,
         error,
         bool(observed) and information * spread**2 > _STRONG * is_seen.mean(),
         not is_seen.all(),

@@ -48,6 +48,8 @@ def propose_{name}(own, past, total, row, K, prior, table, cut, new):
     cov, posterior = local(np.float64, {nn}), local(np.float64, {kept} + 1)
     to_own_{name}(K, at(total, {width} * row), row, V)
     to_own_{name}(K, at(total, {second} * row), row, G)
+    for k in range({nn}):
+        G[k] *= K[{n} * {m}]  # The temperature. K holds its inverse, which G should have only once.
     for a in range({n}):
         h[a] = 0.0
         for p in range({m}):
@@ -138,8 +140,8 @@ def update_{name}(side, first, last, damping):
             for lane in range(count):
                 i = start + lane
                 own, past, total = at(moments, i), at(memory, i), at(sums, i)
-                prior, out = at(priors, i * {prior_step}), at(new, lane)
-                shares[lane] = propose_{name}(own, past, total, row, K, prior, table, cuts[lane], out)
+                prior, cut, out = at(priors, i * {prior_step}), cuts[lane], at(new, lane)
+                shares[lane] = propose_{name}(own, past, total, row, K, prior, table, cut, out)
             share = add_up(shares, count)
             if math.isfinite(share):
                 break

@@ -39,12 +39,13 @@ class Nodes:
         self.sizes = np.where(sizes > 0, sizes, 1)  # Of each feature's square, under the prior.
         self.units = 1 / self.sizes  # Residuals count each feature alike.
         self.units[self.rank - denoiser.node.has_constant :] = 0
+        self._tempered = np.append(self.coupling, 1.0)
         self.arrays = (
             self.moments,
             self.memory,
             self.sums,
             self.totals,
-            self.coupling.flatten(),
+            self._tempered,
             self.units,
             np.array(denoiser.prior, order="C"),
             self.features.flatten(),
@@ -71,6 +72,10 @@ class Nodes:
         return float(
             self.units @ totals[diagonal] / (self.units @ totals[diagonal + self._triangle])
         )
+
+    def set_temperature(self, temperature: float) -> None:
+        """Divide the log-weight of every pair by this."""
+        self._tempered[:] = np.append(self.coupling / temperature, temperature)
 
     def transform(self, matrix: np.ndarray) -> None:
         self.memory[:] = matrix @ self.memory
@@ -163,6 +168,10 @@ class Engine:
                     math.sqrt(np.mean((exact - averaged) ** 2) / max(np.mean(exact**2), 1))
                 )
         return max(errors)
+
+    def sum_scores(self) -> None:
+        """Leave each node the sum of its partners' means, weighted by the scores."""
+        self._pass(self._score_spans, 0.0, False)
 
     def snapshot(self) -> np.ndarray:
         return np.concatenate([(n.mean * np.sqrt(n.units)).ravel() for n in self.sides])

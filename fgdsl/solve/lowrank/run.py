@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.solve.bp.convergence import START_NOISE, AutomaticDamping, StoppingRule
+from fgdsl.solve.bp.convergence import AutomaticDamping, StoppingRule
 from fgdsl.solve.lowrank.beliefs import Beliefs
-from fgdsl.solve.lowrank.engine import Engine, Nodes
+from fgdsl.solve.lowrank.engine import Engine
 from fgdsl.solve.lowrank.gauge import Gauge
 from fgdsl.solve.lowrank.plan import Plan
 from fgdsl.solve.lowrank.prediction import add_predictions
+from fgdsl.solve.lowrank.start import Start
 from fgdsl.solve.lowrank.symmetry import find_symmetries
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import starting_values
@@ -44,10 +45,14 @@ def run(
             beliefs = Beliefs(engine)
         with clock.stage("plan"):
             log_base = engine.survey() + plan.log_constant() + beliefs.log_z_of_unread
+
+        def observe(figures: dict[str, float]) -> None:
+            observer(figures, beliefs)
+
         with clock.stage("iterate"):
             for least_damping in _LEAST_DAMPINGS if options.damping is None else (0.0,):
-                _restart(engine, starts, options.seed)
-                converged, iterations = _iterate(engine, options, least_damping, observer, beliefs)
+                engine.exact, start = not _may_average(plan), Start(engine, starts, options)
+                converged, iterations = _iterate(engine, start, options, least_damping, observe)
                 if math.isfinite(engine.log_z):
                     break
     with clock.stage("score"):
@@ -77,56 +82,31 @@ def _may_average(plan: Plan) -> bool:
     return is_plain and is_weak and is_full and min(plan.pairs.shape) >= _FEWEST_TO_AVERAGE
 
 
-def _restart(engine: Engine, starts: Mapping[str, np.ndarray], seed: int) -> None:
-    engine.exact, rng = not _may_average(engine.plan), np.random.default_rng([seed, 1])
-    for nodes in engine.sides:
-        _start(nodes, starts, rng)
-    engine.rows.memory[:] = 0
-    if engine.columns is not engine.rows:  # The rows move first, and so hear the columns' start.
-        engine.columns.memory[:] = engine.columns.moments[: engine.columns.rank]
-
-
-def _start(nodes: Nodes, starts: Mapping[str, np.ndarray], rng: np.random.Generator) -> None:
-    """The prior with a little noise on its mean, except where a value is given."""
-    side, features = nodes.side, nodes.features
-    mean, variance = (moment.copy() for moment in side.prior_moments)
-    unknown = np.full(side.count, np.nan)
-    given = side.z_of(
-        np.array(
-            [starts[n].ravel()[at] if n in starts else unknown for n, _, at in side.entries()]
-        ).T
-    )
-    is_given = given.any(axis=1, keepdims=True) if side.is_discrete else ~np.isnan(given)
-    mean, variance = np.where(is_given, given, mean), np.where(is_given, 0, variance)
-    if side.is_discrete:
-        centre, covariance = side.moments_of(mean, features)
-    else:
-        centre, covariance = mean @ features, (variance @ features)[:, None] * np.eye(nodes.rank)
-    noise = START_NOISE * np.sqrt(variance) * rng.standard_normal(mean.shape)
-    nodes.assign(centre + noise @ features, covariance)
-
-
 def _iterate(
-    engine: Engine, options: Options, least_damping: float, observer: Observer, beliefs: Beliefs
+    engine: Engine,
+    start: Start,
+    options: Options,
+    least_damping: float,
+    observe: Callable[[dict[str, float]], None],
 ) -> tuple[bool, int]:
-    converged, iteration, residual, check = False, 0, math.inf, _FIRST_CHECK
-    shift = 0.0
-    rule = StoppingRule(options.tolerance, sum(n.memory.size for n in engine.sides), np.float64)
-    automatic = AutomaticDamping(engine.snapshot, rule.rounding)
-    automatic.damping, gauge = least_damping, Gauge(engine.sides)
+    rule = StoppingRule(options.tolerance, sum(n.mean.size for n in engine.sides), np.float64)
+    automatic, gauge = AutomaticDamping(engine.snapshot, rule.rounding), Gauge(engine.sides)
+    automatic.damping = least_damping
     allowed = _SAMPLING_ERROR / math.sqrt(min(engine.plan.pairs.shape))
+    converged, iteration, residual, shift, check = False, 0, math.inf, 0.0, _FIRST_CHECK
     while not converged and iteration < options.max_iter and not math.isnan(residual):
         iteration += 1
         damping = automatic.damping if options.damping is None else float(options.damping)
+        is_cooling = start.cool()
         residual = engine.iterate(damping)
         if shift or residual < rule.threshold or iteration % _SETTLING == 0:
             residual = max(residual, shift := gauge.step())
-        observer({"iteration": iteration, "residual": residual, "damping": damping}, beliefs)
-        converged = rule.is_met(residual)
+        observe({"iteration": iteration, "residual": residual, "damping": damping})
+        converged = rule.is_met(residual) and not is_cooling
         if not engine.exact and (converged or iteration == check):
             engine.exact, check = engine.averaging_error() > allowed, 8 * check
             converged = converged and not engine.exact
-        if options.damping is None:
+        if options.damping is None and not is_cooling:
             automatic.update(residual)
     if options.tolerance == 0:  # It ran to the end as asked; say whether that is a fixed point.
         converged = iteration > 1 and residual < dataclasses.replace(options, tol=None).tolerance
