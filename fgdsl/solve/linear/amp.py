@@ -26,6 +26,7 @@ from fgdsl.solve.linear.solver import Solver, Start, amp_log_z
 from fgdsl.solve.linear.survey import Survey
 from fgdsl.solve.options import Options
 
+_SERIAL_BLAS = 8192
 _NARROW_GAIN = 3e-4  # How far the residual may fall on 16 bits before an exact pass is due.
 
 
@@ -74,12 +75,12 @@ class Amp(Solver):
 
     def _terms_of_sums(self, damping: float) -> tuple[float, ...]:
         extras = self._mean.to_sums(self.mean, self.variance) if self._mean else (0.0, 0.0)
-        return damping, self._survey.column_profile @ self.variance, *extras
+        return damping, _dot(self._survey.column_profile, self.variance), *extras
 
     def _terms_of_variables(self, damping: float) -> tuple[float, ...]:
         g, h = self._sums[VALUE], self._sums[SPREAD]
         extras = self._mean.to_variables(g, h, damping) if self._mean else (0.0, 0.0)
-        return damping, self._survey.row_profile @ h, *extras
+        return damping, _dot(self._survey.row_profile, h), *extras
 
     def log_z(self) -> float:
         g, _, omega, V = self._sums[VALUE : WIDTH + 1]
@@ -99,7 +100,7 @@ class _MeanRemoval:
         self._s = self._A = self._B = self._reaction = 0.0
 
     def to_sums(self, mean: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
-        total, self._V = self._w @ mean, self._squares @ variance
+        total, self._V = _dot(self._w, mean), _dot(self._squares, variance)
         self._omega, gain = total - self._V * self._g, 1 / (1 + self._A * self._V)
         self._s = gain * (self._omega + self._V * self._B)
         return self._s - total, gain * self._V
@@ -161,6 +162,11 @@ class _Pass:
         if not narrow and len(self._forms) > 1:
             self._anchor[0], self._carried[0] = values[0], sums[0]
             self._forms[1][1][1:3] = along[1][[PRODUCT, VALUE]]
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    """BLAS would wake its threads for a long vector, and they would spin beside ours."""
+    return left @ right if len(left) <= _SERIAL_BLAS else np.einsum("i,i", left, right)
 
 
 def _zeros(shape: tuple[int, ...], real: Any) -> np.ndarray:
