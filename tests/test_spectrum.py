@@ -159,10 +159,28 @@ def test_the_command_writes_its_record_and_its_files(tmp_path):
         (["sbm", "--plot", "plane.txt"], ".png"),
         (["absent.gml", "--set", "q=3"], "no params"),
         (["absent.gml", "--data", "J=1"], "takes no `data`"),
-        (["decay"], "another method"),
+        (["decay"], "no operator"),
     ],
 )
 def test_mistakes_are_explained(words, message):
     result = command(*words)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "count", "growth"),
+    [
+        ("spiked_wigner", {"N": 1000, "lam": 3}, 1, 3),
+        ("low_rank", {"N": 600, "r": 2, "lam": 2}, 4, 4),
+        ("phase_retrieval", {"N": 400, "alpha": 4}, 1, 8),
+    ],
+)
+def test_a_dense_signal_grows_as_the_square_of_the_bulk(name, params, count, growth):
+    linear = fgdsl.linearize(fgdsl.load(name, **params))
+    found, operator = linear.spectrum(), linear.operator()
+    assert found.eigenvalues == pytest.approx([growth] * count, rel=0.25)
+    assert found.bulk_radius == pytest.approx(growth**0.5, rel=0.1)
+    assert all(scores["mse"] < 0.7 for scores in found.scores.values())
+    left, right = np.random.default_rng(0).normal(size=(2, operator.shape[0]))
+    assert left @ (operator @ right) == pytest.approx((operator.T @ left) @ right)

@@ -49,7 +49,7 @@ class Arithmetic:
     """A semiring, with the rules that keep its numbers in range."""
 
     name: str
-    dtype: type[np.inexact]
+    dtype: type[np.floating]
     zero: Sym
     one: Sym
     constants: dict[str, float]
@@ -288,5 +288,5 @@ RATIOS = {
 LOGS, MAXIMA = Logs(), Maxima()
 
 
-def common_constants(dtype: type[np.inexact]) -> dict[str, float]:
+def common_constants(dtype: type[np.floating]) -> dict[str, float]:
     return {"ZERO": 0.0, "ONE": 1.0, "NEVER": -math.inf, "TINY": float(np.finfo(dtype).tiny)}

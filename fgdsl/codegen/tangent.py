@@ -6,6 +6,8 @@ in its imaginary part: ε² is far below rounding, and nothing is ever subtracte
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from fgdsl.codegen.arithmetic import ONE, Ratios, Scale, Slot
@@ -22,9 +24,10 @@ class Tangents(Ratios):
     """
 
     name, uses_beliefs = "tangents", False
+    dtype: Any = np.complex128
 
     def __init__(self) -> None:
-        self.dtype, self.constants = np.complex128, {"STEP": STEP}
+        self.constants = {"STEP": STEP}
 
     def cavity(self, code: Code, slot: Slot, scale: Scale = "exact") -> Vector:
         cavity = code.vector("cavity", slot.states)

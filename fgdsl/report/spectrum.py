@@ -1,4 +1,4 @@
-"""The outliers of an operator and the estimate that they give: as text, JSON, files or a picture."""
+"""An operator's outliers and the estimate that they give: as text, JSON, files or a picture."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +13,11 @@ from fgdsl.data.instance import Instance
 from fgdsl.errors import UnsupportedError
 from fgdsl.solve.bp import BeliefPropagation
 from fgdsl.solve.bp.symmetry import find_symmetries
+from fgdsl.solve.linear.route import LinearRoute
+from fgdsl.solve.lowrank import LowRankAmp
 from fgdsl.solve.options import Options
 from fgdsl.solve.posterior import choose_route
+from fgdsl.solve.route import Route
 from fgdsl.solve.solution import Belief, Symmetry
 from fgdsl.theory.jacobian import Jacobian
 from fgdsl.theory.outliers import bulk_radius
@@ -23,42 +27,58 @@ from fgdsl.theory.rounding import best_naming, round_to_states
 from fgdsl.theory.spectrum import Analysis, analyse
 from fgdsl.theory.tangents import differentiate
 
-_LEANING = 2.0
+if TYPE_CHECKING:
+    from fgdsl.theory.dense import Linear, LowRank
+
+    Linearised: TypeAlias = "Sparse | LowRank | Linear"
+
+_LEANING = 2.0  # The log-odds by which a trial belief favours the estimate.
 
 
 def linearise(instance: Instance, options: Options, of_run: bool = False) -> Linearised:
     """At the uninformative point, or at the one that a run with these options reaches."""
-    route = choose_route(instance, options)
-    if not isinstance(route, BeliefPropagation):
-        raise UnsupportedError(
-            "the operator on an instance is that of belief propagation, and this model is solved "
-            "by another method",
-            hint="a small discrete model takes `--method bp`; `fgdsl threshold` takes any size",
-        )
-    find = reached_by_run if of_run else uninformative
-    return Linearised(find(route, instance, options), instance)
+    return _of_route(choose_route(instance, options), instance, options, of_run)
+
+
+def _of_route(route: Route, instance: Instance, options: Options, of_run: bool) -> Linearised:
+    if isinstance(route, BeliefPropagation):
+        find = reached_by_run if of_run else uninformative
+        return Sparse(find(route, instance, options), instance)
+    if not isinstance(route, LowRankAmp | LinearRoute):
+        raise UnsupportedError("this model is solved without messages, so it has no operator")
+    if of_run:
+        hint = "a small discrete model can be run with `method='bp'`"
+        raise UnsupportedError("a dense model is linearised only where it knows nothing", hint=hint)
+    from fgdsl.theory.dense import Linear, LowRank
+
+    with np.errstate(all="ignore"):
+        return LowRank(route) if isinstance(route, LowRankAmp) else Linear(route)
 
 
 def add_spectral_start(instance: Instance, options: Options) -> None:
-    """Start from the estimate of the eigenvectors, where no start is given.
-
-    The dense methods read the option themselves.
-    """
-    route = choose_route(instance, options)
-    if not isinstance(route, BeliefPropagation) or route.plan.forest_order is not None:
+    """Start from the estimate of the eigenvectors, where no start is given."""
+    route, rng = choose_route(instance, options), np.random.default_rng([options.seed, 2])
+    has_loops = isinstance(route, BeliefPropagation) and route.plan.forest_order is None
+    if not (has_loops or isinstance(route, LowRankAmp)):
+        return  # It is exact from any start, or is of the linear form, which reads the option.
+    try:
+        linear = _of_route(route, instance, options, False)
+    except UnsupportedError as error:
+        instance.notes.append(f"{error.message}; so the start is the prior")
         return
-    linear = Linearised(uninformative(route, instance, options), instance)
-    rng = np.random.default_rng([options.seed, 2])
     beliefs = linear.estimate(linear.analyse(rng), rng)
     if not beliefs:
         instance.notes.append("no eigenvalue lies outside the bulk, so the start is the prior")
     for name in beliefs.keys() & instance.store.model.hidden:
-        values = beliefs[name].mean.reshape(linear.point.problem.blocks[name].shape)
-        given = instance.start.get(name, np.nan)
-        instance.start[name] = np.where(np.isnan(given), values, given)
+        belief, given = beliefs[name], instance.start.get(name, np.nan)
+        values = belief.mean if belief.values is None else belief.values[belief.mode]
+        shape = instance.store.shape(name)
+        instance.start[name] = np.where(np.isnan(given), values.reshape(shape), given)
 
 
-class Linearised:
+class Sparse:
+    """Belief propagation."""
+
     def __init__(self, point: FixedPoint, instance: Instance) -> None:
         self.point, self._model = point, instance.store.model
         self.converged, self.notes = point.converged, point.notes
@@ -80,7 +100,7 @@ class Linearised:
     def bethe_hessian(self, r: float | None) -> sparse.csr_array:
         if r is None:
             rng = np.random.default_rng(0)
-            r = max(bulk_radius(mode.jacobian, rng) for mode in modes(self.jacobian)) or 1.0
+            r = max(bulk_radius(part, rng) for part, _ in modes(self.jacobian)) or 1.0
         return self.jacobian.bethe_hessian(r)
 
     def analyse(self, rng: np.random.Generator) -> Analysis:

@@ -13,8 +13,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +25,32 @@ from fgdsl.theory import tall
 
 _MAX_ENTRIES = 1 << 28
 _NARROW = 12
+
+Product = Callable[[np.ndarray], np.ndarray]
+
+
+class Operator(Protocol):
+    """What the search for outliers needs."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def nodes(self) -> int:
+        """The length of `beliefs`."""
+
+    @property
+    def width(self) -> int:
+        """The most coordinates of one node."""
+
+    @property
+    def poles(self) -> np.ndarray:
+        """Eigenvalues that a reduction has added."""
+
+    def __matmul__(self, state: np.ndarray) -> np.ndarray: ...
+
+    def beliefs(self, state: np.ndarray) -> np.ndarray:
+        """How a state moves the nodes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +73,7 @@ class Fields:
 class Factors:
     """D, known by its action. The coordinates of one message, and of one factor, are adjacent."""
 
-    apply: Callable[[np.ndarray], np.ndarray]
+    apply: Product
     owners: np.ndarray  # For each coordinate, the coordinate of the node that it adds to.
     widths: np.ndarray  # Of each message.
     sizes: np.ndarray  # Of each factor.
@@ -133,12 +159,10 @@ class Jacobian:
 
     @property
     def width(self) -> int:
-        """The most coordinates of one node."""
         return int(self.factors.widths.max(initial=1))
 
     @property
     def poles(self) -> np.ndarray:
-        """Eigenvalues that a reduction has added."""
         return np.empty(0)
 
     def state_of(self, x: np.ndarray) -> np.ndarray:
@@ -164,7 +188,6 @@ class Jacobian:
         return state[: self.messages], state[self.messages : cut], state[cut:]
 
     def beliefs(self, state: Any) -> Any:
-        """h."""
         x, f, _ = self.split(state)
         return self.received(x) + f if self.fields else self.received(x)
 
@@ -194,8 +217,7 @@ class Jacobian:
         return stack([x, h, f @ self.fields.pull]) if self.fields else x
 
     def operator(self) -> LinearOperator:
-        forwards, backwards = map(_on_any_vector, (self.__matmul__, self.transposed))
-        return LinearOperator((self.size,) * 2, forwards, backwards, dtype=float)
+        return as_operator(self.size, self.__matmul__, self.transposed)
 
     def matrix(self) -> sparse.csr_array:
         return sparse.csr_array(self @ sparse.eye_array(self.size, format="csr"))
@@ -217,10 +239,13 @@ def stack(parts: list[Any]) -> Any:
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
-def _on_any_vector(apply: Callable[[np.ndarray], np.ndarray]) -> Callable[[Any], np.ndarray]:
-    def extended(vector: Any) -> np.ndarray:
+def as_operator(size: int, forwards: Product, backwards: Product) -> LinearOperator:
+    """SciPy may pass a column, or a complex vector."""
+
+    def extended(apply: Product, vector: Any) -> np.ndarray:
         vector = np.ravel(vector)
         result = apply(vector.real.astype(float, copy=False))
-        return result + 1j * extended(vector.imag) if np.iscomplexobj(vector) else result
+        return result + 1j * extended(apply, vector.imag) if np.iscomplexobj(vector) else result
 
-    return extended
+    products = (partial(extended, apply) for apply in (forwards, backwards))
+    return LinearOperator((size, size), *products, dtype=float)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fgdsl.theory import tall
-from fgdsl.theory.jacobian import Jacobian
+from fgdsl.theory.jacobian import Jacobian, Operator
 from fgdsl.theory.reductions import reduced
 
 _DENSE = 400  # Up to this size, computing every eigenvalue is quicker.
@@ -22,7 +22,7 @@ _PATIENCE = 4  # How many times longer one that has begun to emerge is given to 
 _TOLERANCE, _UNEXPLAINED = 1e-6, 1e-8
 _MAX_POWER, _MAX_RANGE = 21, 1e5  # The power is odd, and keeps the outliers within this range.
 _MAX_BASIS, _MAX_NUMBERS = 600, 1 << 28
-_MAX_COPIES = 4
+_MAX_COPIES = 8
 
 
 def bulk_radius(jacobian: Jacobian, rng: np.random.Generator) -> float:
@@ -80,9 +80,9 @@ class Outliers:
         return Outliers(self.values[kept], self.patterns[kept], self.complete)
 
 
-def find_outliers(jacobian: Jacobian, beyond: float, rng: np.random.Generator) -> Outliers:
+def find_outliers(jacobian: Operator, beyond: float, rng: np.random.Generator) -> Outliers:
     """Complex eigenvalues belong to the bulk wherever they lie: the mean operator is symmetric."""
-    if not jacobian.size or not (beyond or jacobian.fields):
+    if not jacobian.size or not beyond:
         return Outliers(np.empty(0), np.empty((0, jacobian.nodes)))
     if jacobian.size <= _DENSE:
         basis, complete = np.eye(jacobian.size), True
@@ -106,7 +106,7 @@ def find_outliers(jacobian: Jacobian, beyond: float, rng: np.random.Generator) -
 
 
 def _dominant_space(
-    jacobian: Jacobian, beyond: float, rng: np.random.Generator
+    jacobian: Operator, beyond: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
     """Rows that span the outliers' eigenvectors, and whether all that were seen have converged.
 
@@ -117,7 +117,8 @@ def _dominant_space(
     beyond = max(beyond, top / _MAX_RANGE, _TOLERANCE)
     power = min(_MAX_POWER, int(math.log(_MAX_RANGE) / math.log(max(top / beyond, 1.1))))
     power = max(1, power - (power + 1) % 2)
-    enough = band * math.ceil(math.log(10 * math.sqrt(jacobian.nodes)) / _RESOLUTION / power)
+    resolution = max(_RESOLUTION, edge(1, jacobian.nodes, 0.5) - 1)
+    enough = band * math.ceil(math.log(10 * math.sqrt(jacobian.nodes)) / resolution / power)
     limit = min(_MAX_BASIS, size - band - 1, max(enough, _MAX_NUMBERS // size))
     basis, hessenberg = np.empty((limit + band, size)), np.zeros((limit + band, limit))
     for row in range(band):
@@ -142,7 +143,7 @@ def _dominant_space(
         if (searched and (seen == settled).all()) or spare >= _PATIENCE * enough:
             break
         check = min(limit, steps + 1 + steps // 8)
-    doubtful = seen & ~settled & (abs(values) > (1 + _RESOLUTION) ** power)
+    doubtful = seen & ~settled & (abs(values) > (1 + resolution) ** power)
     return tall.mixture(
         _real_span(mixtures[:, settled]).T, basis[:steps]
     ), searched and not doubtful.any()

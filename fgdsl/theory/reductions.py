@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fgdsl.jit import jit, summing
 from fgdsl.theory import tall
-from fgdsl.theory.jacobian import Factors, Fields, Jacobian, stack
+from fgdsl.theory.jacobian import Factors, Fields, Jacobian, Operator, stack
 
 _TOLERANCE = 1e-9
 
@@ -145,7 +145,7 @@ def _collect(row: np.ndarray, s: np.ndarray, f: np.ndarray) -> float:
 class Mode:
     """An operator that the whole repeats once along each column of `directions`."""
 
-    jacobian: Jacobian
+    jacobian: Operator
     directions: np.ndarray
 
     @property
@@ -153,9 +153,9 @@ class Mode:
         return self.directions.shape[1]
 
 
-def modes(whole: Jacobian) -> list[Mode]:
+def modes(whole: Jacobian) -> list[tuple[Jacobian, np.ndarray]]:
     """Where all messages share their transfer matrices' eigenvectors, J is a sum of K ⊗ o oᵀ."""
-    undivided, widths = [Mode(whole, np.ones((1, 1)))], whole.factors.widths
+    undivided, widths = [(whole, np.ones((1, 1)))], whole.factors.widths
     width = int(widths.max(initial=0))
     if width < 2 or (widths != width).any() or whole.nodes % width:
         return undivided
@@ -180,7 +180,7 @@ def modes(whole: Jacobian) -> list[Mode]:
             return undivided
         family = next((members for known, members in families if _agree(known, along)), None)
         families.append((along, [direction])) if family is None else family.append(direction)
-    return [Mode(_along(whole, members[0]), np.array(members).T) for _, members in families]
+    return [(_along(whole, members[0]), np.array(members).T) for _, members in families]
 
 
 def _along(whole: Jacobian, direction: np.ndarray) -> Jacobian:

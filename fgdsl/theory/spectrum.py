@@ -52,7 +52,8 @@ class Analysis:
         operators = [mode.jacobian for mode, _ in self.found]
         if sum(operator.size**3 for operator in operators) > _MAX_PLOTTED**3:
             return None
-        return np.concatenate([np.linalg.eigvals(o.matrix().toarray()) for o in operators])
+        matrices = (np.array([o @ row for row in np.eye(o.size)]) for o in operators if o.size)
+        return np.concatenate([np.empty(0), *map(np.linalg.eigvals, matrices)])
 
 
 def analyse(
@@ -60,15 +61,22 @@ def analyse(
 ) -> Analysis:
     """Pass each block's states and count as `shapes` if the graph itself is the observation."""
     parts = modes(whole)
-    radii = [bulk_radius(mode.jacobian, rng) for mode in parts]
+    radii = [bulk_radius(jacobian, rng) for jacobian, _ in parts]
+    analysis = analyse_modes([Mode(reduced(j), along) for j, along in parts], radii, rng)
+    if shapes:
+        signals = (_without_density(signal, shapes) for signal in analysis.signals)
+        analysis.signals = [signal for signal in signals if len(signal.values)]
+    return analysis
+
+
+def analyse_modes(parts: list[Mode], radii: list[float], rng: np.random.Generator) -> Analysis:
     found, signals = [], []
     for mode, radius in zip(parts, radii, strict=True):
-        mode = dataclasses.replace(mode, jacobian=reduced(mode.jacobian))
         outliers = find_outliers(mode.jacobian, edge(radius, mode.jacobian.nodes, _HOPEFUL), rng)
         signal = Signal(outliers.values, outliers.patterns, mode.directions, radius)
         # Those near the edge, or under a wider mode's bulk, are not reported but help to estimate.
         found.append((mode, outliers.beyond(edge(max(radii), mode.jacobian.nodes))))
-        signals.append(_without_density(signal, shapes) if shapes else signal)
+        signals.append(signal)
     return Analysis(max(radii), found, [signal for signal in signals if len(signal.values)])
 
 
@@ -92,8 +100,6 @@ def _without_density(signal: Signal, shapes: list[tuple[int, int]]) -> Signal:
 
     Non-edges cancel those exactly if the model has the graph's density, but not otherwise.
     """
-    if not len(signal.values):
-        return signal
     width = len(signal.directions)
     ends = np.cumsum([count * (states - 1) // width for states, count in shapes])
     blocks = [

@@ -22,7 +22,7 @@ class StoppingRule:
     by even 1% a sweep, the residual would stay above 1% of that, and would not keep falling.
     """
 
-    def __init__(self, tolerance: float, nodes: int, dtype: type[np.inexact]) -> None:
+    def __init__(self, tolerance: float, nodes: int, dtype: type[np.floating]) -> None:
         self.rounding = 64 * float(np.finfo(dtype).eps)
         stable = max(0.01 * START_NOISE / math.sqrt(max(nodes, 1)), self.rounding)
         self.threshold, self._last = min(tolerance, stable), -math.inf

@@ -142,7 +142,7 @@ def combine(belief: np.ndarray, copies: np.ndarray, first: int, stop: int, are_l
             own[k] = total[k]
 
 
-def warm_up(dtype: type[np.inexact]) -> None:
+def warm_up(dtype: type[np.floating]) -> None:
     """Load the loops that run between sweeps, so that compiling is not timed as iterating."""
     real, wide = np.empty(0, dtype), np.empty(0)
     accumulate(
