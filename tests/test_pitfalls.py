@@ -1,5 +1,6 @@
 """Cases where a straightforward belief propagation is silently wrong, or slow."""
 
+import functools
 import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -412,3 +413,16 @@ def test_a_noisy_or_of_many_unequal_causes(seen):
     else:
         assert result.log_z == pytest.approx(math.log(abs(seen - quiet)))
         assert result.mean["x"] == pytest.approx(0.02 * (seen - given_each) / (seen - quiet))
+
+
+def test_a_count_too_wide_for_a_table_is_still_solved():
+    result = run(
+        "var x[i in 3000] ~ Bernoulli(0.3)\nvar t ~ sum(x)\nobserve y ~ Normal(t, 3)", {"y": 950}
+    )
+    assert result.mean["t"] == pytest.approx(950 - 50 * 9 / (9 + 630), abs=0.1)
+
+
+def test_a_budget_on_whole_weights_is_counted_exactly():
+    ways = functools.reduce(np.convolve, (np.r_[1.0, np.zeros(k), 1] for k in range(40)))
+    text = "data w[i in 40]\nvar x[i in 40] in {0, 1}\nfactor f = w @ x <= 300"
+    assert run(text, {"w": np.arange(1, 41)}).log_z == pytest.approx(math.log(ways[:301].sum()))

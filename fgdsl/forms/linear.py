@@ -172,7 +172,10 @@ def _with_links_observed(store: Store) -> Store:
         if is_known or not hidden_refs(store, variable):
             continue
         assert law is not None
-        if domain(store, variable) is not None:
+        is_total = not ex.is_law(law) and any(
+            ex.find(law, lambda e: isinstance(e, ex.Reduce) and e.operator == "sum")
+        )
+        if not is_total and domain(store, variable) is not None:
             raise _refusal(variable, "is discrete, and its prior reads hidden variables")
         declarations[name] = dataclasses.replace(variable, body=ex.Law("Real"))
         declarations[name + LINK] = dataclasses.replace(

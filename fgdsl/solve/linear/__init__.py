@@ -70,13 +70,14 @@ def _has_plain_sum(store: Store) -> bool:
 def _suits_bp(form: LinearForm, channel: Channel) -> bool:
     """Sums of whole steps are counted, in time quadratic in their length. Others need tables."""
     store, terms = form.store, form.terms_per_sum(channel)
-    arrays = [
-        store.array(d.name) for d in store.model.with_role("data") if d.name in channel.sum.names
-    ]
-    if not arrays:
+    known = (d.name for d in store.model.with_role("data") if d.name in channel.sum.names)
+    samples = [store.array(name).flat[:4096] for name in known]
+    if not samples:
         return True
     costs = terms**2
-    if any(len(np.unique(array.flat[:4096])) > _FEW_WEIGHTS for array in arrays):
+    if any(len(np.unique(sample)) > _FEW_WEIGHTS for sample in samples):
         domains = (domain(store, store.model[name]) for name in form.unknowns.spans)
         costs = max(len(values) for values in domains if values is not None) ** np.fmin(terms, 50)
+        if all(np.array_equal(sample, sample.round()) for sample in samples):
+            costs = np.fmin(costs, terms**2 * abs(np.concatenate(samples)).max())
     return bool(costs.mean() <= max(_CHEAP_ROW, _CHEAP_SWEEP / channel.frame.size))
