@@ -213,6 +213,17 @@ def test_the_entries_that_a_label_selects_are_relabelled_with_it(shift):
     assert scores["centre"]["accuracy"] == scores["g"]["accuracy"] == 1
 
 
+@pytest.mark.parametrize(("shift", "accuracy"), [(0, 1), (0.5, 0)])
+def test_a_symmetry_is_found_through_a_count(shift, accuracy):
+    text = f"""
+        var s[i in 26] ~ Spin()
+        var z[a in 2] in {{1, 2}}
+        factor f[a in 2] = exp(z[a] * abs(sum(s[i] for i in range(12 * a, 12 * a + 14)) + {shift}))
+    """
+    result = run(text, start={"s": np.ones(26)}, truth={"s": -np.ones(26)})
+    assert result.scores["s"]["accuracy"] == accuracy
+
+
 def test_a_networkx_graph_keeps_its_labels():
     graph = nx.relabel_nodes(nx.barbell_graph(6, 0), dict(enumerate("lkjihgfedcba")))
     result = fgdsl.compile(fgdsl.load("sbm", c=5, eps=0.05)).run({"G": graph})

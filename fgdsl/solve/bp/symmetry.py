@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from fgdsl.codegen.arithmetic import MAXIMA
-from fgdsl.forms import Block
+from fgdsl.forms import Block, Reductions
 from fgdsl.ir import expr as ex
 from fgdsl.ir.model import FactorGraph
 from fgdsl.solve.bp.engine import Engine
@@ -175,6 +175,9 @@ class _Probe:
             self._tilts = {
                 n: 3 * rng.random((b.states, b.count), np.float32) for n, b in self._blocks.items()
             }
+            for group in self._engine.layout.problem.groups:
+                if isinstance(group, Reductions) and group.has_head:
+                    self._tilts[self._engine.layout.problem.block_of(group.nodes[0, -1]).name] *= 0
             self._reference = self._means(self._tilts)
         permuted = self._means(self._tilts | {n: moved(n, self._tilts[n]) for n in names})
         slack = _rounding(self._engine) ** 0.6
@@ -182,5 +185,10 @@ class _Probe:
         return all(np.allclose(a, b, rtol=slack, atol=slack) for a, b in pairs)
 
     def _means(self, tilts: dict[str, np.ndarray]) -> list[np.ndarray]:
-        self._engine.impose(tilts)
-        return self._engine.assess()[1]
+        """The head of a counter starts flat, and takes the law of its members' count."""
+        engine = self._engine
+        engine.impose(tilts)
+        for kernel in engine.kernels:
+            if kernel.batch.structure.has_head:
+                kernel.sweep(kernel.batch.tiles, 0, engine.belief, engine.belief, 0)
+        return engine.assess()[1]
