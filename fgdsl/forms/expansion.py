@@ -42,6 +42,7 @@ class Expansion:
     # reaction uses the noise's share, which is minus the curvature.
     reacts_by_curvature: bool
     has_gaps: bool
+    has_one_curvature: bool
 
 
 def expand(pairs: Pairs, term: Bilinear, left: Basis, right: Basis) -> Expansion:
@@ -111,6 +112,7 @@ def expand(pairs: Pairs, term: Bilinear, left: Basis, right: Basis) -> Expansion
         error,
         bool(observed) and information * spread**2 > _STRONG * is_seen.mean(),
         not is_seen.all(),
+        bool((bend == bend[:1]).all()),
     )
 
 

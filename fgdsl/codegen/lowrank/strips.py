@@ -55,7 +55,8 @@ def _pass(operands: Operands, direction: str, together: int) -> str:
     loops = [f"s{k} = at(known[3], {k} * width + start)" for k in range(len(operands.columns))]
     for k in range(len(operands.matrices)):
         loops += [f"y{k}_{m} = at(known[{4 + k}], i{m} * width + start)" for m in strip]
-    for number, weight in enumerate(WEIGHTS):
+    # Only the total of the bases is needed, and the rows already have it.
+    for number, weight in enumerate(WEIGHTS[:-1] if direction == "scatter" else WEIGHTS):
         step = together if weight == "score" else 1
         loops += [f"for k in range(spans[{number}, 0], spans[{number}, 1], {step}):"]
         loops += [_block(_loop(operands, weight, direction, strip, step))]

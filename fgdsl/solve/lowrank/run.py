@@ -77,7 +77,7 @@ def run(
 def _may_average(plan: Plan) -> bool:
     expansion = plan.expansion
     is_plain = len(plan.operands.matrices) < 2 and not expansion.has_gaps
-    is_weak = not expansion.reacts_by_curvature or not expansion.curvature.indices
+    is_weak = not expansion.reacts_by_curvature or expansion.has_one_curvature
     is_full = plan.pairs.symmetric or plan.pairs.order != "<"
     return is_plain and is_weak and is_full and min(plan.pairs.shape) >= _FEWEST_TO_AVERAGE
 
