@@ -136,7 +136,9 @@ def test_completes_a_mostly_missing_matrix_in_any_units():
     is_missing[:, 0] = True
     Y = np.where(is_missing, np.nan, draw.data["Y"])
     result, scaled = run(text, {"Y": Y}), run(text, {"Y": 1e6 * Y}, {"unit": 1e6})
-    assert result.converged and result.iterations < 100
+    assert result.converged
+    others = [run(text, {"Y": Y}, seed=seed).log_z for seed in range(1, 6)]
+    assert others == pytest.approx([result.log_z] * 5, abs=1e-3)
     assert result.variance["v"][0] == pytest.approx([1, 1], abs=1e-4)
     held_out = is_missing & (np.arange(300) > 0)
     error = np.mean((result.mean["Y"] - draw.data["Y"])[held_out] ** 2)

@@ -62,12 +62,12 @@ def first_moments(nodes: Nodes, given: Mapping[str, np.ndarray]) -> tuple[np.nda
 def _temperatures(plan: Plan, most: int) -> list[float]:
     """From 1 upwards. A strong signal would freeze a random start as it is.
 
-    That is harmless at rank one or with Gaussian priors, which have no false optima.
+    That is harmless for a complete matrix of rank one or with Gaussian priors: no optimum is false.
     """
     rank = min(plan.expansion.coupling.shape)
     gain = plan.expansion.information * math.sqrt(math.prod(plan.pairs.shape)) / rank
     is_gaussian = all(prior.is_gaussian for side in plan.sides for prior in side.priors)
-    if rank == 1 or is_gaussian or gain < _SAFE_GAIN:
+    if gain < _SAFE_GAIN or ((rank == 1 or is_gaussian) and not plan.expansion.has_gaps):
         return []
     rising = [_FIRST_GAIN]
     while rising[-1] < gain:
