@@ -426,3 +426,16 @@ def test_a_budget_on_whole_weights_is_counted_exactly():
     ways = functools.reduce(np.convolve, (np.r_[1.0, np.zeros(k), 1] for k in range(40)))
     text = "data w[i in 40]\nvar x[i in 40] in {0, 1}\nfactor f = w @ x <= 300"
     assert run(text, {"w": np.arange(1, 41)}).log_z == pytest.approx(math.log(ways[:301].sum()))
+
+
+@pytest.mark.parametrize("mean", ["x[k]", "x[k + 1] if k < 59 else x[0]"])
+def test_a_hidden_index_among_many_variables(mean):
+    text = f"""
+        var x[i in 60] ~ Bernoulli(0.3)
+        var k in range(60)
+        observe y ~ Bernoulli(0.1 + 0.8 * ({mean}))
+    """
+    result = run(text, {"y": 1})
+    assert result.exact
+    assert result.log_z == pytest.approx(math.log(60 * 0.34))
+    assert result.mean["x"] == pytest.approx((0.27 / 0.34 + 59 * 0.3) / 60)

@@ -17,6 +17,7 @@ from fgdsl.forms.merge import MAX_MERGED, hiding_a_nested_scope, merge_scopes
 from fgdsl.forms.noisy_or import with_coins
 from fgdsl.forms.problem import Problem, Reductions, Scopes
 from fgdsl.forms.reduction import CountedFactor, as_counters
+from fgdsl.forms.selection import one_selection_a_row
 from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError
 from fgdsl.forms.terms import canonical, with_standard_indices
 from fgdsl.ir import expr as ex
@@ -257,14 +258,23 @@ class _Family:
         if not self.tabulator.is_hidden(expr):
             self.assembly.add_constant(evaluate(self.store, expr, frame))
             return
-        parts: list[Piece | Reductions] = []
-        if self.tabulator.gathers(expr):
-            for case, rows in self.tabulator.cases(expr, frame):
-                parts += self._with_reductions(case, rows)
-        else:
-            parts += self.tabulator.tabulate(expr, frame)
-        for part in parts:
+        for part in self._parts(expr, frame):
             self.assembly.add(part)
+
+    def _parts(self, expr: Expr, frame: Frame) -> list[Piece | Reductions]:
+        tabulator, parts = self.tabulator, list[Piece | Reductions]()
+        for case, rows in tabulator.cases(expr, frame):
+            try:
+                if tabulator.gathers(case):
+                    parts += self._with_reductions(case, rows)
+                else:
+                    parts += tabulator.tabulate(case, rows)
+            except TooLargeError:
+                if not (selected := one_selection_a_row(tabulator, case, rows)):
+                    raise
+                self.problem.record(self.name, "split into a factor for each value of an index")
+                parts += self._parts(*selected)
+        return parts
 
     def _with_reductions(self, expr: Expr, frame: Frame) -> Iterable[Piece | Reductions]:
         tabulator = self.tabulator

@@ -181,7 +181,9 @@ class _Probe:
             self._reference = self._means(self._tilts)
         permuted = self._means(self._tilts | {n: moved(n, self._tilts[n]) for n in names})
         slack = _rounding(self._engine) ** 0.6
-        pairs = zip(self._reference, permuted, strict=True)
+        pairs: Iterable[tuple[np.ndarray, np.ndarray]] = zip(self._reference, permuted, strict=True)
+        if carried:  # The factors on its entries may change places.
+            pairs = ((np.sort(a), np.sort(b)) for a, b in pairs)
         return all(np.allclose(a, b, rtol=slack, atol=slack) for a, b in pairs)
 
     def _means(self, tilts: dict[str, np.ndarray]) -> list[np.ndarray]:
