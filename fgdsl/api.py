@@ -28,7 +28,7 @@ from fgdsl.report.result import Result
 from fgdsl.solve.options import Options
 from fgdsl.solve.posterior import log_normaliser, solve
 from fgdsl.solve.scores import score_solution
-from fgdsl.solve.solution import Stopwatch
+from fgdsl.solve.solution import Solution, Stopwatch
 from fgdsl.syntax import parser
 from fgdsl.teacher import complete, compute_graph
 
@@ -190,12 +190,7 @@ class Program:
         with resource_guard(), Monitor(chosen, clock, progress, trace) as monitor:
             instance, drawn = self._instance(data, truth, teacher, start, chosen, clock)
             monitor.instance = instance
-            if chosen.init == "spectral":
-                with clock.stage("plan"):
-                    from fgdsl.theory.instance import add_spectral_start
-
-                    add_spectral_start(instance, chosen)
-            solution = solve(instance, chosen, clock, monitor.record)
+            solution = _solve(instance, chosen, clock, monitor)
             with clock.stage("score"):
                 monitor.rescore(solution)
                 scores = score_solution(instance, solution.beliefs, solution.symmetries)
@@ -269,6 +264,32 @@ def as_mapping(supplied: Supplied, name: str) -> Mapping[str, Any]:
         hint = 'key it by the names in the model, as in `{"G": edges}`'
         raise FgdslError(f"`{name}` must be a dict, not {type(supplied).__name__}", hint=hint)
     return supplied or {}
+
+
+def _solve(instance: Instance, options: Options, clock: Stopwatch, monitor: Monitor) -> Solution:
+    """The spectral start costs more than a run, so `auto` tries it only if the plain one fails."""
+    plain = None
+    if options.init != "spectral":
+        plain = solve(instance, options, clock, monitor.record)
+        is_free = options.init == "auto" and options.tol != 0 and not instance.start
+        if not (is_free and plain.merges_groups and plain.converged):
+            return plain
+    started = dataclasses.replace(instance, start=dict(instance.start), notes=[])
+    with clock.stage("plan"):
+        from fgdsl.theory.instance import add_spectral_start
+
+        add_spectral_start(started, options)
+    if plain is None:
+        instance.start, instance.notes = started.start, instance.notes + started.notes
+        return solve(instance, options, clock, monitor.record)
+    rows = list(monitor.rows)
+    second = solve(started, options, clock, monitor.record) if started.start else plain
+    if not second.converged or (second.log_z or 0) <= (plain.log_z or 0) + 1:
+        monitor.rows[:] = rows
+        return plain
+    instance.start = started.start
+    instance.notes.append("the plain start merged two groups; the spectral start did better")
+    return second
 
 
 @contextlib.contextmanager

@@ -134,6 +134,15 @@ def test_the_spectral_start_reaches_the_same_fixed_point_sooner():
     assert "the start is the prior" in hopeless.remarks[-1]
 
 
+def test_auto_turns_to_the_spectral_start_when_the_plain_one_merges_groups():
+    program = fgdsl.compile(fgdsl.load("sbm", N=4000, q=8, c=30, eps=0.02))
+    scores = {
+        init: [program.run(seed=seed, init=init).scores["g"]["accuracy"] for seed in range(3)]
+        for init in ("prior", "auto")
+    }
+    assert min(scores["prior"]) < 0.8 < 0.99 < min(scores["auto"])
+
+
 def test_the_command_writes_its_record_and_its_files(tmp_path):
     nx.write_edgelist(nx.karate_club_graph(), graph := tmp_path / "club.txt", data=False)
     files = "--out", tmp_path / "groups.csv", "--plot", tmp_path / "plane.png"
@@ -169,18 +178,18 @@ def test_mistakes_are_explained(words, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "params", "count", "growth"),
+    ("name", "params", "count", "growth", "mse"),
     [
-        ("spiked_wigner", {"N": 1000, "lam": 3}, 1, 3),
-        ("low_rank", {"N": 600, "r": 2, "lam": 2}, 4, 4),
-        ("phase_retrieval", {"N": 400, "alpha": 4}, 1, 8),
+        ("spiked_wigner", {"N": 1000, "lam": 3}, 1, 3, 0.7),
+        ("low_rank", {"N": 600, "r": 2, "lam": 2}, 4, 4, 0.7),
+        ("phase_retrieval", {"N": 1000, "alpha": 1.5}, 1, 3, 1),
     ],
 )
-def test_a_dense_signal_grows_as_the_square_of_the_bulk(name, params, count, growth):
+def test_a_dense_signal_grows_as_the_square_of_the_bulk(name, params, count, growth, mse):
     linear = fgdsl.linearize(fgdsl.load(name, **params))
     found, operator = linear.spectrum(), linear.operator()
     assert found.eigenvalues == pytest.approx([growth] * count, rel=0.25)
     assert found.bulk_radius == pytest.approx(growth**0.5, rel=0.1)
-    assert all(scores["mse"] < 0.7 for scores in found.scores.values())
+    assert all(scores["mse"] < mse for scores in found.scores.values())
     left, right = np.random.default_rng(0).normal(size=(2, operator.shape[0]))
     assert left @ (operator @ right) == pytest.approx((operator.T @ left) @ right)

@@ -89,6 +89,7 @@ class Solution:
     reason: str = ""  # Why this method ran.
     symmetries: list[Symmetry] = field(default_factory=list)  # Sought only if there is a truth.
     notes: dict[str, str] = field(default_factory=dict)  # By the key of the result they explain.
+    merges_groups: bool = False  # Whether one value has taken the nodes of two.
 
 
 # Called after each sweep with its figures, and a function that gives the current beliefs.

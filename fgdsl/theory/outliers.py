@@ -17,6 +17,7 @@ from fgdsl.theory.jacobian import Jacobian, Operator
 from fgdsl.theory.reductions import reduced
 
 _DENSE = 400  # Up to this size, computing every eigenvalue is quicker.
+_CHEAP = 10_000  # For a sparse operator below this size, one more starting vector costs little.
 _RESOLUTION = 0.02  # An outlier this far beyond the bulk has time to emerge from a random start.
 _PATIENCE = 4  # How many times longer one that has begun to emerge is given to converge.
 _TOLERANCE, _UNEXPLAINED = 1e-6, 1e-8
@@ -28,7 +29,7 @@ _MAX_COPIES = 8
 def bulk_radius(jacobian: Jacobian, rng: np.random.Generator) -> float:
     """The growth rate of a perturbation whose messages are independent."""
     factors, fields = jacobian.factors, jacobian.fields
-    own = float(abs(fields.own).max()) if fields and jacobian.nodes else 0.0
+    own = max(float(abs(fields.own).max()), 1e-15) if fields and jacobian.nodes else 0.0
     if not len(factors.owners):
         return own
     if factors.is_narrow and factors.widths.max() == 1:
@@ -81,13 +82,27 @@ class Outliers:
 
 
 def find_outliers(jacobian: Operator, beyond: float, rng: np.random.Generator) -> Outliers:
-    """Complex eigenvalues belong to the bulk wherever they lie: the mean operator is symmetric."""
+    """Complex eigenvalues belong to the bulk wherever they lie: the mean operator is symmetric.
+
+    A symmetry repeats eigenvalues, and a search from n vectors is sure of only n copies. That of
+    the states gives up to `width`. Rounding errors betray any other, and the search is widened.
+    """
     if not jacobian.size or not beyond:
         return Outliers(np.empty(0), np.empty((0, jacobian.nodes)))
     if jacobian.size <= _DENSE:
-        basis, complete = np.eye(jacobian.size), True
-    else:
-        basis, complete = _dominant_space(jacobian, beyond, rng)
+        return _within(jacobian, np.eye(jacobian.size), True, beyond)
+    band = jacobian.width + (isinstance(jacobian, Jacobian) and jacobian.size < _CHEAP)
+    while True:
+        band = min(band, _MAX_COPIES)
+        found = _within(jacobian, *_dominant_space(jacobian, beyond, band, rng), beyond)
+        copies = np.isclose(found.values[:, None], found.values, 1e-7, 0).sum(axis=1).max(initial=0)
+        if copies <= max(band - 1, jacobian.width) or band == _MAX_COPIES:
+            return found
+        band = copies + 2
+
+
+def _within(jacobian: Operator, basis: np.ndarray, complete: bool, beyond: float) -> Outliers:
+    """The outliers in an invariant subspace."""
     images = np.array([jacobian @ row for row in basis]).reshape(basis.shape)
     values, mixtures = np.linalg.eig(np.linalg.solve(basis @ basis.T, basis @ images.T))
     wanted = _is_real(values) & (abs(values) > max(beyond, _TOLERANCE))
@@ -100,19 +115,15 @@ def find_outliers(jacobian: Operator, beyond: float, rng: np.random.Generator) -
     lengths = np.linalg.norm(patterns, axis=1)
     felt = lengths > _TOLERANCE * np.linalg.norm(vectors, axis=1)
     signs = np.where(patterns.sum(axis=1) < 0, -1, 1)
-    return Outliers(
-        values[order][felt].real, patterns[felt] / (signs * lengths)[felt, None], complete
-    )
+    patterns = patterns[felt] / (signs * lengths)[felt, None]
+    return Outliers(values[order][felt].real, patterns, complete)
 
 
 def _dominant_space(
-    jacobian: Operator, beyond: float, rng: np.random.Generator
+    jacobian: Operator, beyond: float, band: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
-    """Rows that span the outliers' eigenvectors, and whether all that were seen have converged.
-
-    A symmetry between states repeats eigenvalues, so the basis grows from several vectors at once.
-    """
-    size, band = jacobian.size, min(jacobian.width, _MAX_COPIES)
+    """Rows that span the outliers' eigenvectors, and whether all that were seen have converged."""
+    size = jacobian.size
     top = growth(jacobian.__matmul__, rng.random(size) - 0.5, 20)
     beyond = max(beyond, top / _MAX_RANGE, _TOLERANCE)
     power = min(_MAX_POWER, int(math.log(_MAX_RANGE) / math.log(max(top / beyond, 1.1))))
@@ -144,9 +155,8 @@ def _dominant_space(
             break
         check = min(limit, steps + 1 + steps // 8)
     doubtful = seen & ~settled & (abs(values) > (1 + resolution) ** power)
-    return tall.mixture(
-        _real_span(mixtures[:, settled]).T, basis[:steps]
-    ), searched and not doubtful.any()
+    rows = tall.mixture(_real_span(mixtures[:, settled]).T, basis[:steps])
+    return rows, searched and not doubtful.any()
 
 
 def _extend(

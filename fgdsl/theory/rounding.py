@@ -9,12 +9,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from fgdsl.theory import tall, units
 
 _MAX_ROUNDS, _MAX_RENAMED = 50, 6
+_OVERFULL, _BY_FIT = 1.5, attrgetter("fit")
 _WORK = 1e5  # Small problems get more starts.
 _CLUSTERINGS, _SAMPLE = 20, 5000  # Starts of k-means, and the most nodes that place its centres.
 _UNREACHED = 1e-7  # Relative to the largest entry, what is only the eigensolver's error.
@@ -42,6 +45,12 @@ class Signal:
         return tall.mixture(self.directions @ parts, self.patterns).T.ravel()
 
 
+class _Summit(NamedTuple):
+    fit: float
+    slots: dict[str, np.ndarray]
+    h: np.ndarray
+
+
 class _Variable:
     """The states of a block's nodes, as points in the coordinates of their beliefs."""
 
@@ -49,6 +58,7 @@ class _Variable:
         self.states, self.count = marginals.shape
         self.is_alike = bool(np.ptp(marginals, axis=1).max() < 1e-9)
         belief = np.maximum(marginals[:, :1] if self.is_alike else marginals, 1e-300)
+        self.expected = self.count * belief[:, 0]
         self.points = units.moves(belief) / belief
         self.offsets = np.log(belief) - snr / 2 * np.square(self.points).sum(axis=0)
 
@@ -78,23 +88,43 @@ def round_to_states(
     def project(h: np.ndarray) -> np.ndarray:
         return sum((signal.project(h) for signal in signals[1:]), signals[0].project(h))
 
-    def climb(h: np.ndarray) -> tuple[float, dict[str, np.ndarray]]:
-        best: tuple[float, dict[str, np.ndarray]] = -np.inf, {}
+    def climb(h: np.ndarray) -> _Summit:
+        best = _Summit(-np.inf, {}, h)
         for _ in range(_MAX_ROUNDS):
             h = h * np.sqrt(snr * (1 + snr) * len(h) / (tall.length(h) ** 2 or 1))
             parts = zip(variables.items(), np.split(h, ends[:-1]), strict=True)
             slots = {name: variable.round(part) for (name, variable), part in parts}
             placed = np.concatenate([v.place(slots[name]) for name, v in variables.items()])
             h = project(placed)
-            if (fit := float(tall.overlaps(placed, h))) <= best[0] * (1 + 1e-4):
+            if (fit := float(tall.overlaps(placed, h))) <= best.fit * (1 + 1e-4):
                 break
-            best = fit, slots
+            best = _Summit(fit, slots, h)
         return best
 
     is_line = sum(len(s.values) * s.directions.shape[1] for s in signals) == 1
-    count = 1 if is_line else int(np.clip(_WORK / ends[-1], 2, 50))
+    count = 1 if is_line else int(np.clip(_WORK / ends[-1], 1, 50))
     starts = (project(rng.random(ends[-1]) - 0.5) for _ in range(count))
-    return max((climb(sign * h) for h in starts for sign in (1, -1)), key=lambda end: end[0])[1]
+    best = max((climb(sign * h) for h in starts for sign in (1, -1)), key=_BY_FIT)
+    for (name, variable), end in zip(variables.items(), ends, strict=True):
+        # Where one state has taken two groups, give a node and all like it to the emptiest state.
+        for _ in range(variable.states * (variable.is_alike and not is_line)):
+            loads = np.bincount(best.slots[name], minlength=variable.states) / variable.expected
+            if loads.max() < _OVERFULL:
+                break
+            node = rng.choice(np.flatnonzero(best.slots[name] == loads.argmax()))
+            seats = (
+                end
+                - (variable.count - node) * (variable.states - 1)
+                + np.arange(variable.states - 1)
+            )
+            push = np.zeros(ends[-1])
+            push[seats] = (
+                variable.points[:, loads.argmin(), 0] - variable.points[:, loads.argmax(), 0]
+            )
+            push = project(push)
+            push *= 2 * tall.length(best.h[seats]) / (tall.length(push[seats]) or 1)
+            best = max(best, climb(best.h + push), key=_BY_FIT)
+    return best.slots
 
 
 def best_naming(

@@ -18,6 +18,8 @@ from fgdsl.solve.options import Options
 from fgdsl.solve.route import Description
 from fgdsl.solve.solution import Belief, Observer, Solution, Stopwatch
 
+_MERGED = 1.5  # A value's share of the nodes, over the share that its prior gives it.
+
 
 class BeliefPropagation:
     """The route for any model that lowers to tables, counters and shared fields."""
@@ -44,8 +46,20 @@ class BeliefPropagation:
         solution.reason = self.reason
         instance.notes += self.problem.notes
         with clock.stage("score"):
+            solution.merges_groups = self._merges_groups(solution)
             self._add_known_and_missing(solution)
         return solution
+
+    def _merges_groups(self, solution: Solution) -> bool:
+        """A strong signal can freeze a random start with two groups of a graph under one value."""
+        fields = (field for field in self.problem.fields if field.balances_edges)
+        for block in (self.problem.block_of(side.first) for f in fields for side in f.sides):
+            marginals = solution.beliefs[block.name].marginals
+            prior = np.exp(block.log_prior - block.log_prior.max(axis=0))
+            shares = (prior / prior.sum(axis=0)).mean(axis=1)
+            if marginals is not None and (marginals.mean(axis=1) > _MERGED * shares).any():
+                return True
+        return False
 
     def _add_known_and_missing(self, solution: Solution) -> None:
         """Cover the variables, and the observations with gaps, that were not nodes."""
