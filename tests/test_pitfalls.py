@@ -439,3 +439,11 @@ def test_a_hidden_index_among_many_variables(mean):
     assert result.exact
     assert result.log_z == pytest.approx(math.log(60 * 0.34))
     assert result.mean["x"] == pytest.approx((0.27 / 0.34 + 59 * 0.3) / 60)
+
+
+def test_the_squares_of_a_few_long_sums_share_one_field():
+    head = "data p[m in 3, i in 3000] ~ Spin()\nvar s[i in 3000] ~ Spin()\n"
+    squares = run(head + "factor f[m in 3] = exp((p[m] @ s) ** 2 / 3000)")
+    pairs = run(head + "factor f[i < j in 3000] = exp(p[:, i] @ p[:, j] * s[i] * s[j] / 1500)")
+    assert squares.converged
+    assert squares.log_z == pytest.approx(pairs.log_z + 3)

@@ -10,7 +10,26 @@ from fgdsl.forms.terms import Term, summands
 from fgdsl.ir import expr as ex
 from fgdsl.ir.expr import Expr
 
+MAX_SQUARES = 32  # Rows of a family, each of which adds to the rank of a shared field.
 _FORBIDDEN = ex.op("log", 0)
+
+
+def multiplied_out(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Expr:
+    """The square of a sum over a whole range, as a sum over all pairs."""
+
+    def rule(node: Expr) -> Expr | None:
+        match node:
+            case ex.Op(operator="**", args=(base, ex.Const(value=2))):
+                sides = [list(summands(base, is_hidden)) for _ in range(2)]
+                sums = [axes for _, axes in sides[0] if axes]
+                refs = ex.find(base, lambda e: isinstance(e, ex.Ref) and is_hidden(e))
+                is_shared = not any(ref.indices & base.indices for ref in refs)
+                if sums and is_shared and all(len(a) == 1 and is_whole_range(*a) for a in sums):
+                    pairs = itertools.product(*sides)
+                    return sum((summed(a * b, (*i, *j)) for (a, i), (b, j) in pairs), ex.ZERO)
+        return None
+
+    return ex.rewrite(expr, rule)
 
 
 def conjuncts(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Iterator[Term]:
@@ -18,18 +37,6 @@ def conjuncts(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Iterator[Term]:
 
     def reduces(node: Expr) -> bool:
         return any(ex.find(node, lambda e: isinstance(e, ex.Reduce) and is_hidden(e)))
-
-    def multiplied_out(node: Expr) -> Expr | None:
-        """The square of a sum over a whole range is a factor on all pairs."""
-        match node:
-            case ex.Op(operator="**", args=(base, ex.Const(value=2))) if (
-                reduces(base) and not base.indices
-            ):
-                sides = [list(summands(base, is_hidden)) for _ in range(2)]
-                if all([type(a) for a in axes] in ([], [ex.Range]) for _, axes in sides[0]):
-                    pairs = itertools.product(*sides)
-                    return sum((_summed(a * b, (*i, *j)) for (a, i), (b, j) in pairs), ex.ZERO)
-        return None
 
     def parts(whole: Expr) -> Iterator[Term]:
         for term, outer in summands(whole, is_hidden):
@@ -52,11 +59,15 @@ def conjuncts(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Iterator[Term]:
             case _:
                 yield term, ()
 
-    return parts(ex.rewrite(expr, multiplied_out))
+    return parts(expr)
 
 
-def _summed(term: Expr, axes: tuple[ex.Axis, ...]) -> Expr:
-    return ex.Reduce("sum", args=(axes[0], _summed(term, axes[1:]))) if axes else term
+def is_whole_range(*axes: ex.Axis) -> bool:
+    return all(isinstance(axis, ex.Range) and not axis.indices for axis in axes)
+
+
+def summed(term: Expr, axes: tuple[ex.Axis, ...]) -> Expr:
+    return ex.Reduce("sum", args=(axes[0], summed(term, axes[1:]))) if axes else term
 
 
 def _log_of_not(test: Expr) -> Expr | None:
@@ -69,7 +80,7 @@ def _log_of_not(test: Expr) -> Expr | None:
         case ex.Cond():
             return ex.cond(test.args[0], *map(denied, test.args[1:]))
         case ex.Reduce(operator="any"):
-            return _summed(denied(test.body), (test.axis,))
+            return summed(denied(test.body), (test.axis,))
     return None
 
 

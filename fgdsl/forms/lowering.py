@@ -11,8 +11,8 @@ import numpy as np
 from fgdsl.distributions import domain, log_density, log_of
 from fgdsl.errors import FgdslError, UnsupportedError
 from fgdsl.forms.assembly import Assembly
-from fgdsl.forms.conjuncts import conjuncts
-from fgdsl.forms.listing import beside_field
+from fgdsl.forms.conjuncts import MAX_SQUARES, conjuncts, is_whole_range, multiplied_out, summed
+from fgdsl.forms.listing import LISTED_IF_STRONG, beside_field
 from fgdsl.forms.merge import MAX_MERGED, hiding_a_nested_scope, merge_scopes
 from fgdsl.forms.noisy_or import with_coins
 from fgdsl.forms.problem import Problem, Reductions, Scopes
@@ -179,7 +179,9 @@ class _Family:
 
     def _sum_of_terms(self, expr: Expr, plate: Plate) -> None:
         """Split a sum into separate factors if that adds no loop, or if nothing else fits."""
-        terms = list(conjuncts(expr, self.tabulator.is_hidden))
+        rows, is_hidden = self.store.count(plate), self.tabulator.is_hidden
+        is_few = rows <= MAX_SQUARES
+        terms = list(conjuncts(multiplied_out(expr, is_hidden) if is_few else expr, is_hidden))
         scopes = [(self.tabulator.hidden_refs(term), axes) for term, axes in terms]
         centres = {r for refs, _ in scopes for r in refs if r.indices <= expr.indices}
         is_star = len(centres) <= 1 and all(len(set(refs) - centres) <= 1 for refs, _ in scopes)
@@ -187,7 +189,19 @@ class _Family:
         has_product = any(
             ex.find(expr, lambda e: isinstance(e, ex.Reduce) and e.operator == "prod")
         )
-        if not (is_star and any(axes for _, axes in terms)) or has_product:
+        # Several counts of the same variables are slow and loopy, where their pairs share a field.
+        on_pairs = [
+            is_few
+            and len(axes) == 2
+            and is_whole_range(*axes)
+            and all(r.indices.isdisjoint(expr.indices) for r in refs)
+            for refs, axes in scopes
+        ]
+        pairs = (
+            self.store.count(a) for (_, a), is_pair in zip(terms, on_pairs, strict=True) if is_pair
+        )
+        shares_field = max(pairs, default=0) > LISTED_IF_STRONG and rows > 1
+        if not (shares_field or (is_star and any(axes for _, axes in terms))) or has_product:
             try:
                 self._term(expr, plate)
                 return
@@ -195,8 +209,11 @@ class _Family:
                 if terms == [(expr, ())]:
                     raise
         self.problem.record(self.name, "split into the terms of its log-weight")
-        for term, axes in terms:
-            self._term(term, (*plate, *axes))
+        for (term, axes), is_pair in zip(terms, on_pairs, strict=True):
+            if is_pair:
+                self._term(summed(term, plate), axes)
+            else:
+                self._term(term, (*plate, *axes))
 
     def _term(self, expr: Expr, plate: Plate) -> None:
         if self._repeats_one_range(expr, plate):

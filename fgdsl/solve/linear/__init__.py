@@ -8,6 +8,7 @@ import numpy as np
 
 from fgdsl.distributions import domain
 from fgdsl.errors import UnsupportedError
+from fgdsl.forms.conjuncts import MAX_SQUARES
 from fgdsl.ir import expr as ex
 from fgdsl.ir.store import Store
 from fgdsl.solve.options import Options
@@ -68,11 +69,16 @@ def _has_plain_sum(store: Store) -> bool:
 
 
 def _suits_bp(form: LinearForm, channel: Channel) -> bool:
-    """Sums of whole steps are counted, in time quadratic in their length. Others need tables."""
+    """Sums of whole steps are counted, in time quadratic in their length. Others need tables.
+
+    The squares of a few sums make a shared field.
+    """
     store, terms = form.store, form.terms_per_sum(channel)
     known = (d.name for d in store.model.with_role("data") if d.name in channel.sum.names)
     samples = [store.array(name).flat[:4096] for name in known]
-    if not samples:
+    has_square = any(ex.find(channel.bodies[0], lambda e: getattr(e, "operator", None) == "**"))
+    is_field = channel.families[0].role == "factor" and channel.frame.size <= MAX_SQUARES
+    if not samples or (is_field and has_square):
         return True
     costs = terms**2
     if any(len(np.unique(sample)) > _FEW_WEIGHTS for sample in samples):
