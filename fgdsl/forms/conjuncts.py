@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fgdsl.distributions import log_of
 from fgdsl.forms.terms import Term, summands
 from fgdsl.ir import expr as ex
 from fgdsl.ir.expr import Expr
 
-MAX_SQUARES = 32  # Rows of a family, each of which adds to the rank of a shared field.
 _FORBIDDEN = ex.op("log", 0)
 
 
-def multiplied_out(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Expr:
-    """The square of a sum over a whole range, as a sum over all pairs."""
+def multiplied_out(terms: Iterable[Term], is_hidden: Callable[[Expr], bool]) -> Iterator[Term]:
+    """The same terms, but the square of a sum over a whole range runs over all pairs."""
 
     def rule(node: Expr) -> Expr | None:
         match node:
@@ -29,7 +28,9 @@ def multiplied_out(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Expr:
                     return sum((summed(a * b, (*i, *j)) for (a, i), (b, j) in pairs), ex.ZERO)
         return None
 
-    return ex.rewrite(expr, rule)
+    for term, axes in terms:
+        parts = [] if axes else list(summands(ex.rewrite(term, rule), is_hidden))
+        yield from parts if any(inner for _, inner in parts) else [(term, axes)]
 
 
 def conjuncts(expr: Expr, is_hidden: Callable[[Expr], bool]) -> Iterator[Term]:

@@ -11,13 +11,14 @@ import numpy as np
 from fgdsl.distributions import domain, log_density, log_of
 from fgdsl.errors import FgdslError, UnsupportedError
 from fgdsl.forms.assembly import Assembly
-from fgdsl.forms.conjuncts import MAX_SQUARES, conjuncts, is_whole_range, multiplied_out, summed
+from fgdsl.forms.conjuncts import conjuncts, is_whole_range, multiplied_out, summed
 from fgdsl.forms.listing import LISTED_IF_STRONG, beside_field
 from fgdsl.forms.merge import MAX_MERGED, hiding_a_nested_scope, merge_scopes
 from fgdsl.forms.noisy_or import with_coins
 from fgdsl.forms.problem import Problem, Reductions, Scopes
 from fgdsl.forms.reduction import CountedFactor, as_counters
 from fgdsl.forms.selection import one_selection_a_row
+from fgdsl.forms.separable import MAX_RANK
 from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError
 from fgdsl.forms.terms import canonical, with_standard_indices
 from fgdsl.ir import expr as ex
@@ -180,8 +181,9 @@ class _Family:
     def _sum_of_terms(self, expr: Expr, plate: Plate) -> None:
         """Split a sum into separate factors if that adds no loop, or if nothing else fits."""
         rows, is_hidden = self.store.count(plate), self.tabulator.is_hidden
-        is_few = rows <= MAX_SQUARES
-        terms = list(conjuncts(multiplied_out(expr, is_hidden) if is_few else expr, is_hidden))
+        terms, is_few = list(conjuncts(expr, is_hidden)), rows <= MAX_RANK
+        if is_few:
+            terms = list(multiplied_out(terms, is_hidden))
         scopes = [(self.tabulator.hidden_refs(term), axes) for term, axes in terms]
         centres = {r for refs, _ in scopes for r in refs if r.indices <= expr.indices}
         is_star = len(centres) <= 1 and all(len(set(refs) - centres) <= 1 for refs, _ in scopes)

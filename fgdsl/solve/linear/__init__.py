@@ -8,7 +8,7 @@ import numpy as np
 
 from fgdsl.distributions import domain
 from fgdsl.errors import UnsupportedError
-from fgdsl.forms.conjuncts import MAX_SQUARES
+from fgdsl.forms.separable import MAX_RANK
 from fgdsl.ir import expr as ex
 from fgdsl.ir.store import Store
 from fgdsl.solve.options import Options
@@ -77,7 +77,7 @@ def _suits_bp(form: LinearForm, channel: Channel) -> bool:
     known = (d.name for d in store.model.with_role("data") if d.name in channel.sum.names)
     samples = [store.array(name).flat[:4096] for name in known]
     has_square = any(ex.find(channel.bodies[0], lambda e: getattr(e, "operator", None) == "**"))
-    is_field = channel.families[0].role == "factor" and channel.frame.size <= MAX_SQUARES
+    is_field = channel.families[0].role == "factor" and channel.frame.size <= MAX_RANK
     if not samples or (is_field and has_square):
         return True
     costs = terms**2
