@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -102,6 +104,8 @@ class Linearization:
 
         By default `r` is the bulk radius. A negative `r` finds the negative outliers.
         """
+        if r is not None and not (isinstance(r, numbers.Real) and math.isfinite(r) and r):
+            raise FgdslError(f"`r` must be a finite number other than 0, but it is {r!r}")
         with resource_guard():
             return self._on(data, around, options).bethe_hessian(r)
 

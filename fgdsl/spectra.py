@@ -42,7 +42,7 @@ def spectrum(
             raise FgdslError("a model sets its own number of groups", hint="set its param instead")
         return of_model(subject, data, **options)
     for name, value in (options | {"data": data}).items():
-        if name not in ("truth", "seed") and value:
+        if name not in ("truth", "seed") and not _is_absent(value):
             raise FgdslError(f"a bare graph takes no `{name}`", hint="name a model to use one")
     with api.resource_guard():
         return _of_graph(subject, options.get("truth"), groups, options.get("seed", 0))
@@ -94,10 +94,12 @@ def of_model(
         found.converged, found.drawn = point.converged, drawn
         found.remarks += point.notes
         found.notes["percolation_threshold"] = "it is a property of a bare graph"
-        if point.observes_a_graph:
+        if point.counts_groups:
             found.groups = analysis.groups
         else:
-            found.notes["groups"] = "no graph is observed, so outliers do not count groups"
+            found.notes["groups"] = (
+                "they are counted at the uninformative point of an observed graph"
+            )
         with clock.stage("score"):
             beliefs = point.estimate(analysis, rng)
             _add_estimates(found, beliefs, point.vectors(analysis))
@@ -158,6 +160,10 @@ def _bind_graph(graph: Any, truth: Any) -> Instance:
     instance = api.parse(_BARE_GRAPH.format("range(N)"))._bind(*supplied)
     instance.notes[:] = [note for note in instance.notes if "(unnamed" not in note]
     return instance
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, Mapping) and not value)
 
 
 def _generator(seed: int) -> np.random.Generator:

@@ -107,7 +107,7 @@ class Tap:
 class Dense:
     """What the two dense forms share."""
 
-    converged, observes_a_graph = True, False
+    converged, counts_groups = True, False
     jacobian: Tap
 
     @property

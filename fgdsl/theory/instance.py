@@ -82,7 +82,8 @@ class Sparse:
     def __init__(self, point: FixedPoint, instance: Instance) -> None:
         self.point, self._model = point, instance.store.model
         self.converged, self.notes = point.converged, point.notes
-        self.observes_a_graph = any(d.role == "graph" for d in self._model.observations)
+        self._observes_a_graph = any(d.role == "graph" for d in self._model.observations)
+        self.counts_groups = self._observes_a_graph and point.is_uninformative
 
     @functools.cached_property
     def jacobian(self) -> Jacobian:
@@ -105,7 +106,7 @@ class Sparse:
 
     def analyse(self, rng: np.random.Generator) -> Analysis:
         shapes = [(block.states, block.count) for block in self.point.problem.blocks.values()]
-        return analyse(self.jacobian, rng, shapes if self.observes_a_graph else None)
+        return analyse(self.jacobian, rng, shapes if self._observes_a_graph else None)
 
     def estimate(self, analysis: Analysis, rng: np.random.Generator) -> dict[str, Belief]:
         """Empty if no outlier says anything. Overwrites the engine's messages."""

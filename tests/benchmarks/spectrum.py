@@ -4,6 +4,7 @@
 
 SciPy is told that there are two outliers, gets its matrix ready made, and is timed at its default
 tolerance and at ours. Our times cover the whole call: binding, the count and the estimate.
+On a busy machine set OPENBLAS_NUM_THREADS=1, or SciPy's threads stall and flatter the ratios.
 """
 
 import sys
