@@ -42,7 +42,7 @@ class Part:
 
 
 def node(slot: int) -> ex.Index:
-    """Stands for the node at one slot of a factor. A lone node is at slot 0."""
+    """The position of the node at one slot of a factor. A lone node is at slot 0."""
     return ex.Index("node", -1 - slot)
 
 
@@ -161,11 +161,7 @@ class Scope:
         def visit(e: Expr) -> Expr:
             return ex.rewrite(e, rule)
 
-        result = visit(expr)
-        if any(index.name in ("node", "edge") and index.serial < 0 for index in result.indices):
-            hint = "draw what differs between nodes, as in `data w[i in N] ~ Exponential(1)`"
-            raise no_ensemble(declaration, "depends on the position of a node", hint)
-        return result
+        return visit(expr)
 
     def _points(self, axis: ex.Axis, declaration: Declaration) -> list[Expr]:
         if isinstance(axis, ex.Range) and not axis.indices and not is_large(self.setting, axis):

@@ -10,12 +10,9 @@ import numpy as np
 
 from fgdsl.distributions import domain, moments
 from fgdsl.ir import expr as ex
-from fgdsl.ir.derivative import STEPS
-from fgdsl.ir.expr import Expr
 from fgdsl.theory.ensemble.cases import Cases, Numbers, distinct, listed
 from fgdsl.theory.ensemble.local import Part, no_ensemble
-
-_DATA_POINTS = 24
+from fgdsl.theory.ensemble.positions import DATA_POINTS
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,10 @@ class Plate:
     is_gaussian: bool
 
 
-def plate_of(parts: Sequence[Part], teacher: Numbers, student: Numbers, stencil: Stencil) -> Plate:
+def plate_of(
+    types: Cases, parts: Sequence[Part], teacher: Numbers, student: Numbers, stencil: Stencil
+) -> Plate:
+    """`types` has what is known of a node before its data is drawn."""
     hidden = [part for part in parts if part.role == "var"]
     domains = {part: domain(student.store, part.declaration) for part in hidden}
     continuous = [part for part in hidden if domains[part] is None]
@@ -50,9 +50,8 @@ def plate_of(parts: Sequence[Part], teacher: Numbers, student: Numbers, stencil:
         if values is not None:
             states *= listed(part.column, student.constants(values))
 
-    types = Cases()
     for part in (part for part in parts if part.role == "data"):
-        types = teacher.draw(types, part.column, part.body, _DATA_POINTS)
+        types = teacher.draw(types, part.column, part.body, DATA_POINTS)
     if teacher.store.model.observations:
         types = _with_truth(types, parts, continuous, teacher, stencil)
     log_prior = sum((part.log_weight for part in parts if part not in continuous), ex.ZERO)
@@ -66,12 +65,6 @@ def plate_of(parts: Sequence[Part], teacher: Numbers, student: Numbers, stencil:
     return Plate(types, states, prior, bool(continuous), is_gaussian)
 
 
-def steps_in(expr: Expr) -> frozenset[ex.Index]:
-    """The columns in which an expression jumps, so that a coarse rule would miss its average."""
-    jumps = ex.find(expr, lambda e: isinstance(e, ex.Op) and e.operator in STEPS)
-    return frozenset().union(*(jump.indices for jump in jumps))
-
-
 def _with_truth(
     types: Cases, parts: Sequence[Part], continuous: list[Part], teacher: Numbers, stencil: Stencil
 ) -> Cases:
@@ -79,7 +72,7 @@ def _with_truth(
     data = list(types.columns)
     types = _placed(types, continuous, teacher, stencil)
     for part in (part for part in parts if part.role == "var" and part not in continuous):
-        types = teacher.draw(types, part.column, part.body, _DATA_POINTS)
+        types = teacher.draw(types, part.column, part.body, DATA_POINTS)
     if factors := [part.log_weight for part in parts if part.role == "factor"]:
         tilted = (
             types.chance * teacher.weights(teacher.values(sum(factors, ex.ZERO), types)[None])[0]
@@ -90,7 +83,7 @@ def _with_truth(
         chance = teacher.limit(tilted * scale[kind])
         types = Cases(chance, types.columns).take(np.flatnonzero(chance != 0))
     for part in (part for part in parts if part.role == "observe"):
-        types = teacher.draw(types, part.column, part.body, _DATA_POINTS)
+        types = teacher.draw(types, part.column, part.body, DATA_POINTS)
     return types
 
 

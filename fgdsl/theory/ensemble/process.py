@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,8 @@ from fgdsl.ir.expr import Expr
 from fgdsl.ir.model import Declaration
 from fgdsl.theory.ensemble.cases import BOUND, Cases, Numbers, distinct
 from fgdsl.theory.ensemble.local import Part, at_slot, no_ensemble
-from fgdsl.theory.ensemble.nodes import Plate, Stencil, plate_of, steps_in
+from fgdsl.theory.ensemble.nodes import Plate, Stencil, plate_of
+from fgdsl.theory.ensemble.positions import corners_in, positions
 from fgdsl.theory.ensemble.structure import Family, Structure
 
 # "sparse": a few strong factors at each node, whose tables are weights.
@@ -68,10 +70,10 @@ def process_of(
     structure: Structure, teacher: Numbers, student: Numbers, stencil: Stencil | None = None
 ) -> Process:
     with np.errstate(all="ignore"):
-        plates = [
-            plate_of(parts, teacher, student, stencil or Stencil())
-            for parts in structure.plates.values()
-        ]
+        plates = []
+        for size, parts in structure.plates.items():
+            places = positions(size, structure.features(size), teacher)
+            plates.append(plate_of(places, parts, teacher, student, stencil or Stencil()))
         factors = []
         for family in structure.families:
             with _blamed(family.declaration):
@@ -111,13 +113,13 @@ class _Tabulation:
             types = plate.types.with_column(TYPE, np.arange(len(plate.types)))
             self.tuples *= _moved(types, slot)
             self.states *= _moved(plate.states, slot)
-        bodies = [part.body for part in family.parts] + [family.law or ex.ZERO]
-        self.steps = steps_in(ex.Expr(args=tuple(bodies)))
+        self.steps = corners_in(family.bodies)
+        self._ports = functools.cache(self._new_ports)
         for slot, size in enumerate(family.sizes):
             for part in structure.plates[size]:
                 if at_slot(part.column, slot) in self.steps and is_continuous(part):
-                    problem = f"jumps with the continuous `{part.declaration.name}`"
-                    raise no_ensemble(family.declaration, problem, "draw the outcome of the test")
+                    problem = f"has a jump or a corner in the continuous `{part.declaration.name}`"
+                    raise no_ensemble(family.declaration, problem, "give it a discrete law")
 
     def factors(self) -> Iterator[Factors]:
         family, law = self.family, self.family.law
@@ -181,7 +183,8 @@ class _Tabulation:
             return edges, sides
         return family.sizes[0], [ex.ONE, *[sides[1 - family.centre]] * (arity - 1)]
 
-    def _ports(self, degrees: Sequence[Expr | None]) -> tuple[Port, ...]:
+    def _new_ports(self, regime: Regime, *degrees: Expr | None) -> tuple[Port, ...]:
+        """Dense edges and non-edges share theirs, because each alone diverges."""
         ports: list[Port] = []
         for slot, (number, plate) in enumerate(zip(self.numbers, self.plates, strict=True)):
             if slot >= (1 if self.family.unordered else 2) and (
@@ -223,7 +226,7 @@ class _Tabulation:
         logs = self.student.values(log_weight, rows.take(first) * self.states)
         tables = self._tables(regime, logs.reshape(len(first), -1))
         shape = (len(first), *(len(plate.states) for plate in self.plates))
-        ports = self._ports(degrees or [None] * len(sizes))
+        ports = self._ports(regime, *(degrees or [None] * len(sizes)))
         declaration = self.family.declaration
         return Factors(
             declaration, regime, ports, types, np.array(counts), kind, tables.reshape(shape)

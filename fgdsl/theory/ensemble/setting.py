@@ -69,11 +69,11 @@ class Setting:
 
     @cached_property
     def student(self) -> Store:
-        return self._store(False, self._scale)
+        return self._store(False, self.scale)
 
     @cached_property
     def teacher(self) -> Store:
-        return self.student if self.is_matched else self._store(True, self._scale)
+        return self.student if self.is_matched else self._store(True, self.scale)
 
     def grows(self, size: Expr) -> bool:
         return (
@@ -115,7 +115,8 @@ class Setting:
         return store
 
     @cached_property
-    def _scale(self) -> float:
+    def scale(self) -> float:
+        """By how much the large sizes are multiplied."""
         large = [d for d in self.model.with_role("param") if d.kind == "large"]
         if not large:
             raise UnsupportedError(

@@ -19,6 +19,7 @@ from fgdsl.theory.ensemble.local import (
     node,
     plate_key,
 )
+from fgdsl.theory.ensemble.positions import features_of
 from fgdsl.theory.ensemble.setting import Setting
 
 
@@ -33,12 +34,24 @@ class Family:
     unordered: bool
     centre: int | None = None  # The side of the graph whose nodes each join all their neighbours.
 
+    @property
+    def bodies(self) -> Expr:
+        return ex.Expr(args=(*(part.body for part in self.parts), self.law or ex.ZERO))
+
 
 @dataclass(frozen=True)
 class Structure:
     setting: Setting
     plates: dict[Expr, list[Part]]  # By size: what one node holds, and the weights on it alone.
     families: list[Family]
+
+    def features(self, size: Expr) -> list[Expr]:
+        """All that is read of the position of a node on one plate."""
+        places = [(part.body, 0) for part in self.plates[size]]
+        for family in self.families:
+            slots = (slot for slot, own in enumerate(family.sizes) if own == size)
+            places += [(body, slot) for slot in slots for body in family.bodies.args]
+        return [feature for place in places for feature in features_of(*place)]
 
 
 def read(setting: Setting) -> Structure:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import time
 from collections.abc import Callable, Set
 from fractions import Fraction
 from typing import Any
@@ -23,7 +22,7 @@ from fgdsl.theory.ensemble.cases import Cases, Numbers, listed, stacked
 from fgdsl.theory.ensemble.setting import Setting
 
 _SCALE = sympy.Dummy("scale", positive=True)  # Multiplies every large size, and goes to infinity.
-_MAX_OPERATIONS = 1500  # SymPy cannot be interrupted, so it is given nothing larger.
+_MAX_DEGREE = 200  # SymPy takes exp(p / q) for a polynomial of degree p, in one endless call.
 _SIGN = ex.Index("sign")
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -56,25 +55,24 @@ class NeedsValuesError(Exception):
         self.names = {symbol.name for symbol in expr.free_symbols}
 
 
-class Simplifier:
-    """Brings expressions to one normal form, until its processor time is spent."""
+@functools.lru_cache(maxsize=1 << 14)
+def _limit(expr: Any) -> Any:
+    """As the large sizes grow, in a normal form."""
+    powers = (power.as_base_exp()[1] for power in expr.atoms(sympy.exp, sympy.Pow))
+    if any(abs(r.p) > _MAX_DEGREE for power in powers for r in power.atoms(sympy.Rational)):
+        raise NoClosedFormError("the rate has to be evaluated numerically")
+    expr = sympy.cancel(expr)
+    if not expr.has(_SCALE):
+        return expr
+    if not expr.is_rational_function(_SCALE):
+        return sympy.limit(expr, _SCALE, sympy.oo)
+    top, bottom = (sympy.Poly(part, _SCALE) for part in sympy.fraction(expr))
+    if top.degree() > bottom.degree():
+        return sympy.oo
+    return sympy.cancel(top.nth(bottom.degree()) / bottom.LC())
 
-    def __init__(self, seconds: float) -> None:
-        self._deadline = time.thread_time() + seconds
-        self.each = np.frompyfunc(functools.cache(self), 1, 1)
 
-    def __call__(self, expr: Any) -> Any:
-        if time.thread_time() > self._deadline or sympy.count_ops(expr) > _MAX_OPERATIONS:
-            raise NoClosedFormError("the expressions grow too large")
-        expr = sympy.cancel(expr)
-        if not expr.has(_SCALE):
-            return expr
-        if not expr.is_rational_function(_SCALE):
-            return sympy.limit(expr, _SCALE, sympy.oo)
-        top, bottom = (sympy.Poly(part, _SCALE) for part in sympy.fraction(expr))
-        if top.degree() > bottom.degree():
-            return sympy.oo
-        return sympy.cancel(top.nth(bottom.degree()) / bottom.LC())
+tidy = np.frompyfunc(_limit, 1, 1)
 
 
 @functools.cache
@@ -94,11 +92,10 @@ def is_free(setting: Setting, param: Declaration, key: str) -> bool:
 class Symbols(Numbers):
     """One side's params, of which those named in `free` are symbols."""
 
-    def __init__(
-        self, setting: Setting, as_teacher: bool, free: Set[str], tidy: Simplifier
-    ) -> None:
+    def __init__(self, setting: Setting, as_teacher: bool, free: Set[str]) -> None:
         super().__init__(setting.teacher if as_teacher else setting.student)
-        self._setting, self._as_teacher, self._free, self._tidy = setting, as_teacher, free, tidy
+        self._setting, self._as_teacher, self._free = setting, as_teacher, free
+        self._apply = functools.partial(_apply, exact(setting.scale))
         self._done: dict[tuple[Any, ...], Any] = {}
 
     def values(self, expr: Expr, cases: Cases | None = None) -> np.ndarray:
@@ -117,7 +114,7 @@ class Symbols(Numbers):
         return np.array([row / next((w for w in row if w != 0), 1) for row in weights])
 
     def limit(self, values: np.ndarray) -> np.ndarray:
-        return self._tidy.each(values)
+        return tidy(values)
 
     def is_finite(self, values: np.ndarray) -> bool:
         return not any(value.has(sympy.oo, sympy.zoo) for value in self.limit(values).flat)
@@ -160,13 +157,13 @@ class Symbols(Numbers):
             case ex.Dim():
                 return exact(self.store.number(expr))
             case ex.Op():
-                return _apply(expr.operator, *map(arg, range(len(expr.args))))
+                return self._apply(expr.operator, *map(arg, range(len(expr.args))))
             case ex.Ref():
                 return self._entry(self.store.model[expr.name], [*map(arg, range(len(expr.args)))])
             case ex.Reduce(axis=ex.Range() as axis):
                 bounds = (int(_number(self._value(bound, row))) for bound in axis.args)
                 terms = (self._value(expr.body, {**row, axis.binds[0]: k}) for k in range(*bounds))
-                return functools.reduce(functools.partial(_apply, JOINS[expr.operator]), terms)
+                return functools.reduce(functools.partial(self._apply, JOINS[expr.operator]), terms)
         raise NoClosedFormError("the model uses a function that has no formula")
 
     def _entry(self, declaration: Declaration, at: list[Any]) -> Any:
@@ -189,11 +186,12 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _apply(name: str, *args: Any) -> Any:
+def _apply(scale: Any, name: str, *args: Any) -> Any:
     if name in _FUNCTIONS:
         return _FUNCTIONS[name](*args)
     if args[0].has(_SCALE) and name in ("round", "floor", "ceil", "//"):
         return args[0] / args[1] if name == "//" else args[0]
+    args = tuple(arg.xreplace({_SCALE: scale}) for arg in args)
     if name in ("==", "!=", "close") and any(arg.free_symbols for arg in args):
         return exact(float((args[0] == args[1]) != (name == "!=")))
     result = float(OPERATIONS[name](*map(_number, args)))

@@ -6,21 +6,26 @@ No formula is returned until it has given the numerical rates at several random 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
+from sympy.polys.polyerrors import BasePolynomialError
 
 from fgdsl.theory.ensemble.setting import Setting
-from fgdsl.theory.ensemble.symbolic import NeedsValuesError, NoClosedFormError, Simplifier
+from fgdsl.theory.ensemble.symbolic import NeedsValuesError, NoClosedFormError
+from fgdsl.theory.stability.deadline import within
 from fgdsl.theory.stability.derivation import Derivation, Mode, interpolate
-from fgdsl.theory.stability.growth import KINDS, Kind, Rates
+from fgdsl.theory.stability.growth import KINDS, InformativeError, Kind
 from fgdsl.theory.stability.power_law import NOT_A_PRODUCT, PowerLaw
 from fgdsl.theory.stability.probes import Probes
+from fgdsl.theory.stability.rates import rates_of
 from fgdsl.theory.stability.relations import relation
 
-_SECONDS = 2.0
+_INFORMATIVE = "a closed form needs an uninformative fixed point, and there is none"
+_NO_FORMULA = "the rate has to be evaluated numerically"
+_SECONDS = 2.2
 _COUNTS = range(3, 10)  # With only two states, terms may cancel that otherwise do not.
 
 Modes = dict[Kind, list[Mode]]
@@ -38,67 +43,74 @@ class Conditions:
         return sympy.Or(*self.by_kind.values()) if self.by_kind else None
 
 
-def conditions_of(setting: Setting, rates: Rates) -> Conditions:
+def conditions_of(setting: Setting) -> Conditions:
+    try:
+        rates = rates_of(setting, may_sample=False)
+    except InformativeError:
+        return Conditions(note=_INFORMATIVE)
     if rates.fixed_point not in ("uninformative", "homogeneous" if rates.is_dense else None):
-        return Conditions(
-            note="there is no uninformative fixed point, so the rates are found numerically, "
-            f"at the {rates.fixed_point} one"
-        )
+        return Conditions(note=_INFORMATIVE)
     probes = Probes(setting, rates)
     try:
-        modes = _recognised(probes) if rates.is_dense else _derived(probes)
-        relations = {kind: relation(probes, kind, modes[kind]) for kind in KINDS}
-    except (NoClosedFormError, sympy.PolynomialError) as reason:
+        relations = _recognised(probes) if rates.is_dense else _derived(probes)
+    except (NoClosedFormError, BasePolynomialError) as reason:
         return Conditions(note=f"no closed form was found: {reason}")
     held = ", ".join(f"{key} = {value:g}" for key, value in probes.held.items())
     return Conditions(relations, f"the condition is for {held}" if held else None)
 
 
-def _recognised(probes: Probes) -> Modes:
+def _recognised(probes: Probes) -> dict[Kind, Any]:
     law = PowerLaw(probes)
-    modes = {kind: law.modes(kind) for kind in KINDS}
-    if not all(_fits(probes, kind, modes[kind]) for kind in KINDS):
-        raise NoClosedFormError(NOT_A_PRODUCT)
-    return modes
+    return _checked(probes, {kind: law.modes(kind) for kind in KINDS}, NOT_A_PRODUCT)
 
 
-def _derived(probes: Probes) -> Modes:
+def _derived(probes: Probes) -> dict[Kind, Any]:
     """Params that count something are held, and then one of them is freed by interpolation."""
-    tidy, counts = Simplifier(_SECONDS), dict(probes.counts)
+    counts, end = set(probes.counts), time.process_time() + _SECONDS
+    with within(_SECONDS):
+        relations = _checked(probes, _with_counts_held(probes), _NO_FORMULA)
+    for key in [key for key in probes.held if key in counts][:1]:
+        probes.release(key)
+        try:
+            with within(end - time.process_time()):
+                return _checked(probes, _for_any_count(probes, key), _NO_FORMULA)
+        except (NoClosedFormError, NeedsValuesError):
+            probes.hold({key})
+    return relations
 
-    def derive(count: dict[str, float]) -> Modes:
-        point = {key: v for key, v in probes.checks[0][0].items() if key not in count}
-        derivation = Derivation(probes.setting.at(count), point, tidy)
-        mean = derivation.modes("mean")
-        if probes.setting.is_optimal:  # The two rates are then equal, which is checked below.
-            return {"mean": mean, "variance": mean}
-        return {"mean": mean, "variance": _dominant(probes, derivation.modes("variance"))}
 
+def _checked(probes: Probes, modes: Modes, otherwise: str) -> dict[Kind, Any]:
+    if not all(_fits(probes, kind, modes[kind]) for kind in KINDS):
+        raise NoClosedFormError(otherwise)
+    return {kind: relation(probes, kind, modes[kind]) for kind in KINDS}
+
+
+def _modes(probes: Probes, count: dict[str, float]) -> Modes:
+    point = {key: value for key, value in probes.checks[0][0].items() if key not in count}
+    derivation = Derivation(probes.setting.at(count), point)
+    mean = derivation.modes("mean")
+    if probes.setting.is_optimal:  # The two rates are then equal, which the check confirms.
+        return dict.fromkeys(KINDS, _dominant(probes, mean))
+    if not count and not _fits(probes, "mean", mean):  # A shared field may oppose the edges.
+        mean = _dominant(probes, [replace(mode, signed=True) for mode in mean])
+    return {"mean": mean, "variance": _dominant(probes, derivation.modes("variance"))}
+
+
+def _with_counts_held(probes: Probes) -> Modes:
     while True:
         try:
-            modes = derive({})
-            break
+            return _modes(probes, {})
         except NeedsValuesError as needed:
             if not (names := needed.names & {*probes.reals, *probes.counts}):
-                raise NoClosedFormError("the model compares a number with the large size") from None
+                raise NoClosedFormError(_NO_FORMULA) from None
             probes.hold(names)
-    if not all(_fits(probes, kind, modes[kind]) for kind in KINDS):
-        raise NoClosedFormError("the rate is an average that has to be taken numerically")
-    for key in [key for key in probes.held if key in counts][:1]:
-        probes.counts[key] = probes.held.pop(key)
-        probes.hold(set())
-        try:
-            return _for_any_count(probes, key, derive)
-        except NoClosedFormError:
-            probes.hold({key})
-    return modes
 
 
-def _for_any_count(probes: Probes, key: str, derive: Callable[[dict[str, float]], Modes]) -> Modes:
+def _for_any_count(probes: Probes, key: str) -> Modes:
     samples: dict[int, Modes] = {}
     point = probes.checks[0][0]
     for count in _COUNTS:
-        samples[count] = derive({key: count})
+        samples[count] = _modes(probes, {key: count})
         general: Modes = {}
         for kind in KINDS:
             ranked = [sorted(m[kind], key=lambda mode: mode.rate(point)) for m in samples.values()]

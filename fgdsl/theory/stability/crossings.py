@@ -15,7 +15,7 @@ _STEPS, _SAMPLED_STEPS = 24, 6
 _OVERSHOOT = 1.08  # A sampled population soon leaves an unstable point, so it is neared with care.
 _REFINEMENTS = 3
 _RESOLUTION = 1e-9  # Of the range.
-_MARGINAL = 0.98  # A branch that ends with a mean rate above this ends at a spinodal.
+_MARGINAL, _CLOSE = 0.99, 1e-6  # A branch lost at this mean rate, in this step, is at a spinodal.
 _WIDE = 50  # A range whose ends differ by this factor is stepped through geometrically.
 
 
@@ -78,13 +78,13 @@ class Scan:
             try:
                 new = self._rates(ahead, rates)
             except LostError:
-                if (step := step / 4) > _RESOLUTION:
-                    continue
-                if rates.mean > _MARGINAL:
+                if rates.mean > _MARGINAL and step < _CLOSE:
                     error = abs(self._value(ahead) - self._value(place))
                     branch.end = Crossing(self._value(place), "mean", error + rates.error)
                     return branch
-                raise
+                if (step := step / 4) < _RESOLUTION:
+                    raise
+                continue
             crossed = [k for k in KINDS if (getattr(rates, k) > 1) != (getattr(new, k) > 1)]
             found = [self._locate(kind, place, rates, ahead, new) for kind in crossed]
             branch.crossings += sorted(found, key=lambda crossing: sign * crossing.value)

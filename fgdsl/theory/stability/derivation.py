@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import sympy
+from sympy.polys.fields import sfield
+from sympy.polys.matrices import DomainMatrix
 
 from fgdsl.theory.ensemble.cases import Cases
 from fgdsl.theory.ensemble.process import process_of
 from fgdsl.theory.ensemble.setting import Setting
 from fgdsl.theory.ensemble.structure import read
-from fgdsl.theory.ensemble.symbolic import NoClosedFormError, Simplifier, Symbols
+from fgdsl.theory.ensemble.symbolic import NoClosedFormError, Symbols, tidy
 from fgdsl.theory.stability.growth import Cavities, Growth, Kind, flatten
 
 _MAX_DEGREE = 5
@@ -45,13 +47,12 @@ def number_at(expr: Any, point: Mapping[str, float]) -> complex:
 class Derivation:
     """`point` gives each param that stays symbolic a value that is in no way special."""
 
-    def __init__(self, setting: Setting, point: Mapping[str, float], tidy: Simplifier) -> None:
-        self._tidy = tidy
+    def __init__(self, setting: Setting, point: Mapping[str, float]) -> None:
         self._number = np.vectorize(
             functools.cache(lambda entry: number_at(entry, point)), otypes=[complex]
         )
-        student = Symbols(setting, False, point.keys(), tidy)
-        teacher = student if setting.is_matched else Symbols(setting, True, point.keys(), tidy)
+        student = Symbols(setting, False, point.keys())
+        teacher = student if setting.is_matched else Symbols(setting, True, point.keys())
         structure = read(setting)
         for size in setting.counted:
             student.known(size, Cases())
@@ -61,11 +62,11 @@ class Derivation:
             > _MAX_ROWS
         ):
             raise NoClosedFormError("the tables are too large")
-        self._growth = Growth(process, Cavities.priors(process), tidy.each)
+        self._growth = Growth(process, Cavities.priors(process), tidy)
 
     def modes(self, kind: Kind) -> list[Mode]:
         x = sympy.Dummy("x")
-        polynomial = sympy.numer(sympy.together(self._minimal_polynomial(kind, x)))
+        polynomial = self._minimal_polynomial(kind, x)
         factors = (factor for factor, _ in sympy.factor_list(polynomial)[1] if factor.has(x))
         signed = all(factors.regime == "field" for factors in self._growth.process.factors)
         roots = (root for factor in factors for root in _roots(sympy.Poly(factor, x)))
@@ -85,7 +86,7 @@ class Derivation:
                 start[:1, :1] = 1
             else:
                 start += 1 + np.eye(shape[1], dtype=int)  # The same noise on every state.
-            moments[port] = self._tidy.each(start.astype(object))
+            moments[port] = tidy(start.astype(object))
         past: list[np.ndarray] = []
         for _ in range(_MAX_DEGREE + 1):
             moments = self._growth.step(kind, moments)
@@ -99,8 +100,10 @@ class Derivation:
         if (degree := len(past) - 1) == 0:
             return x
         pivots = qr(numbers[:-1], mode="r", pivoting=True)[1][:degree]
-        system = sympy.Matrix([[x**k, *vector[pivots]] for k, vector in enumerate(past)])
-        return self._tidy(system.det(method="laplace"))
+        field, entries = sfield([*np.array(past)[:, pivots].T.flat, x])
+        rows = np.array(entries[:-1], object).reshape(degree, -1).tolist()
+        weights = DomainMatrix(rows, (degree, degree + 1), field.to_domain()).nullspace()
+        return sum(w * entries[-1] ** k for k, w in enumerate(weights.to_list()[0])).numer.as_expr()
 
 
 def _roots(polynomial: Any) -> Iterator[tuple[Any, int]]:

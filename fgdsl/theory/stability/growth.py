@@ -130,7 +130,7 @@ class Growth:
         return {port: self._tidy(moment) for port, moment in arriving.items()}
 
     def rate(self, kind: Kind) -> float:
-        """The largest modulus. A shared field is kept live, so it adds no oscillation of its own."""
+        """The largest modulus. A shared field is kept live, so it adds no oscillation."""
         values = self._eigenvalues(kind, True)
         rate = np.abs(values).max()
         if kind == "mean" and any(branch.regime == "field" for branch in self._branches):

@@ -56,7 +56,7 @@ def channels(setting: Setting) -> list[Declaration]:
 def mixing_rates(setting: Setting) -> Rates:
     form, teacher, student = _Form(setting), Numbers(setting.teacher), Numbers(setting.student)
     rows, columns = (setting.student.number(size) for size in form.sizes)
-    plate = plate_of(form.on_columns, teacher, student, Stencil(points=_POINTS))
+    plate = plate_of(Cases(), form.on_columns, teacher, student, Stencil(points=_POINTS))
     chance, x = plate.types.chance, plate.states.columns[form.unknown]
     truth = plate.types.columns.get(form.unknown, np.ones(1))
     entries = _drawn(teacher, Cases(), form.on_entries, _POINTS)
@@ -141,6 +141,10 @@ class _Form:
                 raise no_ensemble(d, "is neither a row, a column nor an entry of the sum", _HINT)
         if not self.coefficient.indices <= {part.column for part in self.on_entries}:
             raise no_ensemble(self.channel, "scales its sum by row or by column", _HINT)
+        for part in (*self.on_rows, *self.on_columns, *self.on_entries):
+            if not part.body.indices.isdisjoint({node(0), node(1)}):
+                hint = "give all rows one law, and all columns one law"
+                raise no_ensemble(part.declaration, "depends on the position of an entry", hint)
         self.unknown = next(part.column for part in self.on_columns if part.role == "var")
 
     def informative(self, reason: str) -> InformativeError:

@@ -140,7 +140,7 @@ class Population:
         return drawn.columns[TYPE], drawn.chance, drawn.columns[_DEGREE].astype(int)
 
     def _choose(self, port: Port, types: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For each type and member, a row of that type, with a chance in proportion to its weight."""
+        """For each type and member, a row of that type, drawn in proportion to its weight."""
         count, order = len(self._priors[port]), np.argsort(types, kind="stable")
         totals = np.bincount(types, weights, count)
         shares = np.where(totals[types] > 0, weights, 1)[order]

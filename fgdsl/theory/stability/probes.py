@@ -47,6 +47,10 @@ class Probes:
             self.held[name] = (self.reals if name in self.reals else self.counts).pop(name)
         self.__dict__.pop("checks", None)
 
+    def release(self, count: str) -> None:
+        self.counts[count] = self.held.pop(count)
+        self.__dict__.pop("checks", None)
+
     @cached_property
     def checks(self) -> list[tuple[Point, Rates]]:
         """Random valid points. The first has the counts that the model has."""

@@ -1,7 +1,8 @@
-"""The growth rates of any model that has an ensemble, by whichever method its fixed point allows."""
+"""The growth rates of a model's ensemble, by whichever method its fixed point allows."""
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import replace
 
@@ -43,6 +44,7 @@ def _on_trees(structure: Structure, near: np.ndarray | None, may_sample: bool) -
     teacher, student = Numbers(setting.teacher), Numbers(setting.student)
 
     def rates(process: Process) -> Rates:
+        _refuse_order(process)
         try:
             found = few_number_rates(process, setting.is_optimal, near)
         except ScatteredError:
@@ -69,6 +71,29 @@ def _on_trees(structure: Structure, near: np.ndarray | None, may_sample: bool) -
             return second
     hint = "put the hidden values on a grid with `var x in {...}`"
     raise no_ensemble(structure.families[0].declaration, "is too sharp to integrate", hint)
+
+
+def _refuse_order(process: Process) -> None:
+    """On `i < j`, a factor that tells its ends apart treats early and late nodes differently."""
+    for factors in process.factors:
+        arity, shape = len(factors.ports), factors.tables.shape[1:]
+        if len(set(factors.ports)) > 1:
+            continue
+        flat = factors.tables.reshape(len(factors.tables), -1)
+        centred = flat - (mean := flat.mean(axis=1, keepdims=True))
+        centred /= np.where(mean > 0, mean, 1) if factors.regime == "sparse" else 1
+        marks = (centred * (centred + (factors.regime != "dense"))).reshape(-1, *shape)
+        chance = process.plates[factors.ports[0].plate].types.chance
+        weights = factors.counts[0] * chance[factors.types[0]]
+        rng = np.random.default_rng(0)
+        by_type, by_state = rng.random((arity, len(chance))), rng.random((arity, shape[0]))
+        sums = []
+        for order in (np.roll(np.arange(arity), k) for k in range(arity)):
+            tables = functools.reduce(np.matmul, by_state[order][::-1], marks)[factors.kind]
+            sums.append(weights @ (tables * by_type[order[:, None], factors.types].prod(axis=0)))
+        if np.ptp(sums) > 1e-4 * np.abs(sums).max() + 1e-9:
+            hint = "make it symmetric, or declare it on ordered tuples: `[i != j in N]`"
+            raise no_ensemble(factors.declaration, "changes when its nodes are swapped", hint)
 
 
 def _refuse_kinks(structure: Structure, process: Process) -> None:

@@ -15,7 +15,13 @@ from fgdsl.theory.stability.probes import Probes
 def relation(probes: Probes, kind: Kind, modes: list[Mode]) -> Any:
     """A mean square cannot change sign, nor can a mean where teacher and student agree."""
     signs, has_sign = _Signs(probes), kind == "variance" or probes.setting.is_optimal
-    return sympy.Or(*(_above_one(_simplest(m.gain), signs, has_sign or m.signed) for m in modes))
+    relations = []
+    for mode in modes:
+        gain = _simplest(mode.gain)
+        if mode.signed and not all(power.exp.is_Integer for power in gain.atoms(sympy.Pow)):
+            gain = sympy.re(gain, evaluate=False)
+        relations.append(_above_one(gain, signs, has_sign or mode.signed))
+    return sympy.Or(*relations)
 
 
 class _Signs:

@@ -26,10 +26,7 @@ class Stability:
 
     @cached_property
     def conditions(self) -> Conditions:
-        try:
-            return conditions_of(self.setting, rates_of(self.setting, may_sample=False))
-        except InformativeError as error:
-            return Conditions(note=error.message)
+        return conditions_of(self.setting)
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ def is_count(setting: Setting, key: str, low: float, high: float) -> bool:
 
 def _why_none(scan: Scan, key: str, is_inference: bool) -> str:
     if is_inference:
-        return "does not apply: there is no uninformative fixed point, and the informative one is stable"
+        return "does not apply: there is no uninformative fixed point, and the true one is stable"
     value, rates = max(scan.seen.items(), key=lambda item: item[1].largest)
     if rates.largest < _NOTHING:
         return "never: a perturbation of the fixed point has no effect to first order"
