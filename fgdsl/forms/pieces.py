@@ -41,7 +41,7 @@ Pieces = dict[Kind, np.ndarray]  # Each is (rows, pieces, numbers); a spare piec
 
 
 def pieces_of(store: Store, weight: Weight) -> Pieces:
-    size, cutter = weight.frame.size, _Cutter(store)
+    size, cutter = weight.frame.size, _Cutter(store, weight.spacing)
     frame = weight.frame.extend({_ROW: np.arange(size)})
     with np.errstate(all="ignore"):
         if weight.values is not None:
@@ -63,9 +63,16 @@ def pieces_of(store: Store, weight: Weight) -> Pieces:
         raise ContradictionError(
             f"no value has any weight under {names} at entry {empty[0]}",
             first.span,
-            "check the data and the clamps against this line",
+            _hint(weight),
         )
     return pieces
+
+
+def _hint(weight: Weight) -> str:
+    sides = ex.Expr(args=tuple(term.equation[0] for term in weight.terms if term.equation))
+    has_sign = any(ex.find(sides, lambda e: getattr(e, "operator", "") == "sign"))
+    labels = "; `sign` gives -1 and 1, and for labels 0 and 1 write `z > 0`"
+    return "check the data and the clamps against this line" + labels * has_sign
 
 
 def settled_cases(store: Store, expr: Expr, frame: Frame) -> Iterator[tuple[Expr, Frame]]:
@@ -100,8 +107,8 @@ def _pack(parts: list[tuple[np.ndarray, np.ndarray]], size: int) -> np.ndarray:
 
 
 class _Cutter:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, spacing: float) -> None:
+        self.store, self.spacing = store, spacing
         self.found: dict[Kind, list[tuple[np.ndarray, np.ndarray]]] = collections.defaultdict(list)
 
     def finite(self, term: Term, frame: Frame, values: np.ndarray) -> np.ndarray:
@@ -145,7 +152,11 @@ class _Cutter:
                 yield case, rows
 
     def _solve(self, log_weight: Expr, f: Expr, y: Expr, explained: Expr, frame: Frame) -> None:
-        """f(x) = y holds on intervals, or else at points, each weighted by 1 / |f'(x)|."""
+        """f(x) = y holds on intervals, or else at points, each weighted by 1 / |f'(x)|.
+
+        A step function may take the value only on a jump, as sign(0) does. That point stands for
+        one `spacing` of the line.
+        """
         if not varies(f):
             self._spread(log_weight + op("log", op("close", f, y)), frame)
             return
@@ -155,7 +166,8 @@ class _Cutter:
         flat = self._spread(ex.cond(op("close", f, y), log_weight, ex.IMPOSSIBLE), frame)
         is_open = ~np.isin(frame.get(_ROW), flat) & (self._value(explained, frame) == 0)
         frame, earlier = frame.select(np.flatnonzero(is_open)), list[np.ndarray]()
-        for candidate in [] if is_stepwise(f) else candidates:
+        is_step, half = is_stepwise(f), self.spacing / 2
+        for candidate in cuts(f) if is_step else candidates:
             x, wanted = self._value(candidate, frame), self._value(y, frame)
             slope = np.abs(self._value(derivative(f, X), frame, x))
             slack = 1e-9 * (np.abs(wanted) + np.nan_to_num(np.abs(x) * slope))
@@ -165,7 +177,11 @@ class _Cutter:
             earlier.append(np.where(is_root, x, np.nan))
             jacobian = np.log(np.where((slope > 0) & (slope < np.inf), slope, 1))
             log_mass = self._value(log_weight, frame, x) - jacobian
-            self._keep("atom", frame, log_mass, x, where=is_root & ~np.isnan(log_mass))
+            is_root &= ~np.isnan(log_mass)
+            if not is_step:
+                self._keep("atom", frame, log_mass, x, where=is_root)
+            elif half:
+                self._keep("interval", frame, log_mass, x, 0, 0, x - half, x + half, where=is_root)
 
     def _spread(self, log_weight: Expr, frame: Frame, on_lattice: bool = False) -> np.ndarray:
         """Add a density, and return the rows on which it has any weight."""

@@ -54,6 +54,7 @@ class Weight:
     frame: Frame
     sources: tuple[Declaration, ...]
     values: np.ndarray | None = None
+    spacing: float = 0.0  # Between the values of an X that can land exactly on a jump.
 
 
 def hidden_refs(store: Store, declaration: Declaration) -> list[Expr]:

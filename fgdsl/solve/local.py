@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -37,9 +38,11 @@ def channel_of(
     z: Index,
     bodies: Sequence[Expr],
     frame: Frame,
+    spacing: float = 0.0,
 ) -> Local:
     """Observations and factors on the rows of `frame`, whose `bodies` read the unknown as `z`."""
-    return Local(store, channel_weight(store, declarations, z, bodies, frame), frame.size)
+    weight = channel_weight(store, declarations, z, bodies, frame)
+    return Local(store, replace(weight, spacing=spacing), frame.size)
 
 
 class Local:

@@ -49,7 +49,22 @@ class Problem:
             z = z + _OFFSET if found.offset.any() else z
             frame = frame.extend({_SCALE: found.scale, _OFFSET: found.offset})
             bodies = [ex.substitute(body, {Z: z}) for body in channel.bodies]
-            return channel_of(self.store, channel.families, Z, bodies, frame), found.matrix
+            spacing = self._spacing(found.matrix)
+            return channel_of(self.store, channel.families, Z, bodies, frame, spacing), found.matrix
+
+    def _spacing(self, matrix: Matrix) -> float:
+        """The least step of a sum that has a chance of meeting a given value exactly, or 0."""
+        priors = self.priors.locals
+        if not all("atom" in prior.pieces for prior in priors):
+            return 0.0
+        if is_dense(matrix) and any(len(prior.pieces) > 1 for prior in priors):
+            return 0.0
+        sample = np.abs(matrix[:64, :64] if is_dense(matrix) else matrix.data[:4096])
+        sizes = np.unique(sample[sample > 0])
+        if not sizes.size or (is_dense(matrix) and 2 * sizes.size > sample.size):
+            return 0.0
+        gaps = np.diff(np.unique(np.hstack([p.pieces["atom"][..., 1].ravel() for p in priors])))
+        return float(sizes[0] * (gaps.min() if gaps.size else 1))
 
     def _known_weights(self) -> float:
         """The log of the factors that read no unknown, the priors of clamped entries included."""
