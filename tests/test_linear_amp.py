@@ -252,3 +252,57 @@ def test_a_travelling_front_is_not_taken_for_a_stall():
     observe y[mu in 2200] ~ Normal(F[mu] @ x, 1e-5)"""
     result = fgdsl.compile(fgdsl.parse(text)).run()
     assert (result.method, result.converged) == ("amp", True) and mse(result) < 1e-6
+
+
+TIES = """
+param M = 600
+param N = 200
+param unit = 1.0
+var x[i in N] ~ Spin()
+data F[mu in M, i in N] ~ Mixture([0.5, 0.5], [-unit, unit])
+observe y[mu in M] = sign(F[mu] @ x)
+"""
+
+
+@pytest.mark.parametrize("unit", [1, 2**-10])
+def test_a_sum_of_whole_steps_may_land_on_the_jump_of_sign(unit):
+    model = fgdsl.parse(TIES, unit=unit)
+    draw = model.sample(seed=0)
+    result = fgdsl.compile(model, "amp").run(draw.data, truth=draw.truth)
+    assert (draw.data["y"] == 0).any() and result.converged and mse(result) < 1e-6
+    assert result.log_z == pytest.approx(-200 * np.log(2), rel=0.1)
+
+
+def test_labels_of_zero_are_not_taken_for_ties_that_cannot_happen():
+    F = np.random.default_rng(0).standard_normal((600, 200))
+    with pytest.raises(fgdsl.FgdslError, match="labels 0 and 1"):
+        fgdsl.compile(fgdsl.parse(TIES)).run({"F": F, "y": F.sum(axis=1) > 0})
+
+
+def test_a_small_gaussian_model_with_loops_has_exact_variances():
+    gaps = np.subtract.outer(np.arange(400), np.arange(400))
+    F = np.exp(-(gaps**2) / 8) * (abs(gaps) < 9) * 50  # A blur.
+    y = F @ np.random.default_rng(0).standard_normal(400)
+    result = fgdsl.compile(fgdsl.parse(RIDGE)).run({"F": F, "y": y})
+    covariance = np.linalg.inv(4 * F.T @ F + np.eye(400))
+    assert result.converged
+    assert result.mean["x"] == pytest.approx(4 * covariance @ F.T @ y, abs=1e-6)
+    assert result.variance["x"] == pytest.approx(np.diag(covariance), rel=1e-6)
+
+
+def test_gaussian_bp_finds_the_means_of_a_stiff_field():
+    field = """
+    param N = 100
+    var x[i in N] in real
+    graph G[i < j in N] = grid(10, 10)
+    factor smooth[(i, j) in G] = exp(-500 * (x[i] - x[j]) ** 2)
+    observe y[i in N] ~ Normal(x[i], 1)
+    observe u[i in range(98)] ~ Normal(x[i] + x[i + 1] - x[i + 2], 1)
+    """
+    y = np.random.default_rng(0).normal(1, 1, 100)
+    result = fgdsl.compile(fgdsl.parse(field), "rbp").run({"y": y, "u": y[2:]})
+    steps, one = np.diff(np.eye(10), axis=0), np.eye(100)
+    D = np.vstack([np.kron(steps, np.eye(10)), np.kron(np.eye(10), steps)])
+    F = one[:-2] + one[1:-1] - one[2:]
+    exact = np.linalg.solve(1000 * D.T @ D + one + F.T @ F, y + y[2:] @ F)
+    assert result.converged and result.mean["x"] == pytest.approx(exact, abs=1e-8)

@@ -182,7 +182,7 @@ def test_gaussian_bp_on_a_graph(edges, spelling):
         "twice": (f"{product}\n{square}", upper + upper.T + D.T @ D, 0, 0),
     }[spelling]
     data = {"G": edges, "J": J, "h": Y} | ({"y": J} if spelling == "observed" else {})
-    result = solve(FIELD + line, data)
+    result = solve(FIELD + line, data, "auto" if edges is TREE else "rbp")
     assert (result.method, result.exact) == ("rbp", edges is TREE)
     check(result, quadratic(4 * np.eye(M) + precision, Y + field, constant), loops=edges is LOOPS)
 

@@ -25,6 +25,7 @@ _MAX_DENSIFIED = 200_000_000  # Entries.
 _MAX_SWEPT = 50_000_000
 # Multiplications in a factorisation: one that every step can afford, at a pinch, and only once.
 _CHEAP, _AFFORDABLE, _POSSIBLE = 3e7, 1e10, 4e12
+_TWICE = 2e9  # And one that a Gaussian model can afford, since it takes about two steps.
 _RELAXED_DAMPING, _VAMP_DAMPING, _SECOND_TRY = 0.2, 0.3, 0.7
 
 
@@ -35,6 +36,7 @@ class Attempt:
     begin: Callable[[Start], Solver]
     source: Callable[[], str]
     damping: float = 0.0
+    is_retry: bool = False  # The attempt before it, with more damping.
 
 
 class Planner:
@@ -61,7 +63,7 @@ class Planner:
                 attempts = list(self._automatic())
         first = attempts[0]
         if self.options.damping is None and (len(attempts) == 1 or first.method == "rbp"):
-            attempts.insert(1, replace(first, damping=_SECOND_TRY))
+            attempts.insert(1, replace(first, damping=_SECOND_TRY, is_retry=True))
         return attempts
 
     def _require_a_matrix(self, method: str) -> None:
@@ -87,9 +89,15 @@ class Planner:
         terms = self._survey.terms if is_dense(problem.matrix) else problem.matrix.nnz / rows
         is_sparse = not is_dense(problem.matrix) or terms < min(_FEW_TERMS, columns / 4)
         may_be_exact = problem.is_gaussian and terms * rows < rows + columns
+        relaxed = None
         if is_sparse or may_be_exact:
-            yield self._rbp(f"each sum has about {terms:.3g} terms")
-            yield from self._vamps(safer) if self._work <= _AFFORDABLE else ()
+            relaxed = self._rbp(f"each sum has about {terms:.3g} terms")
+        if problem.is_gaussian and self._work <= _TWICE and not (relaxed and self._graph.is_exact):
+            yield self._vamp("the model is Gaussian and small enough to factorise", shared=False)
+        if relaxed:
+            yield relaxed
+            if self._work <= _AFFORDABLE:  # The variances of a sparse model are far from equal.
+                yield from (self._vamp(safer, shared=False), self._vamp(safer, shared=True))
             return
         if min(rows, columns) < _FEW_TERMS:
             yield from self._vamps(f"a {rows:,} x {columns:,} matrix is too narrow for G-AMP")
@@ -120,14 +128,17 @@ class Planner:
             lambda: amp.source(problem, survey),
         )
 
-    def _rbp(self, reason: str) -> Attempt:
-        problem = self.problem
+    @cached_property
+    def _graph(self) -> Graph:
         with np.errstate(all="ignore"):
-            graph = Graph(problem)
+            return Graph(self.problem)
+
+    def _rbp(self, reason: str) -> Attempt:
+        problem, graph = self.problem, self._graph
         if graph.is_exact:
             reason = "the model is Gaussian and has no loop, so one pass each way is exact"
         elif problem.is_gaussian:
-            reason += "; the model is Gaussian, so a fixed point has the exact means"
+            reason += "; the model is Gaussian, so the means are exact, though not the variances"
         return Attempt(
             "rbp",
             reason,

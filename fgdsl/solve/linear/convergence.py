@@ -9,6 +9,8 @@ import numpy as np
 
 from fgdsl.jit import jit
 
+SLOW = "was slow"
+
 _DAMPINGS = (0.3, 0.5, 0.7, 0.85)
 _PATIENCE = 15  # Undamped steps without progress, before something is changed.
 _LONG = 400  # Steps in which to settle, once the variances have stopped falling.
@@ -91,7 +93,7 @@ class Watch:
         if self._far > 2 * _PATIENCE:
             return "diverged"
         if self._swings < 3 and self._idle < _PATIENCE:
-            return "was slow" if self._settling > _LONG else None
+            return SLOW if self._settling > _LONG else None
         if stronger := [damping for damping in _DAMPINGS if self.damping < damping <= self._most]:
             self.damping = stronger[0]
             self._reset()

@@ -7,6 +7,7 @@ the factors on each pair, and gives a flat prior the precision that its factors 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from fgdsl.jit import jit
 from fgdsl.solve.linear.problem import Problem
 from fgdsl.solve.linear.sites import Sites
 from fgdsl.solve.linear.solver import Solver, Start, total
+
+_PLAIN_SWEEPS = 50  # A Gaussian model that needs more has its means solved for.
+_MOST_GRADIENTS, _GRADIENT_TOLERANCE = 10_000, 1e-12
 
 
 class Graph:
@@ -80,6 +84,24 @@ def _as_quadratic(sites: Sites) -> tuple[np.ndarray, ...]:
     return is_gaussian & np.isfinite(constant), curvature / variance, B, constant
 
 
+def _minimise(
+    times: Callable[[np.ndarray], np.ndarray], target: np.ndarray, diagonal: np.ndarray
+) -> np.ndarray | None:
+    """The x with times(x) = target, by conjugate gradients. None if they meet a saddle."""
+    x, left, direction = np.zeros(len(target)), target, target / diagonal
+    size = first = left @ direction
+    for _ in range(_MOST_GRADIENTS):
+        if size <= _GRADIENT_TOLERANCE**2 * first:
+            break
+        image = times(direction)
+        if not (curvature := direction @ image) > 0:
+            return None
+        x, left = x + size / curvature * direction, left - size / curvature * image
+        size, before = left @ (left / diagonal), size
+        direction = left / diagonal + size / before * direction
+    return x
+
+
 @jit
 def _leaves_first(starts: Any, nodes: Any, count: int) -> Any:
     """Remove each factor once it shares at most one variable. What a loop holds is left out."""
@@ -126,7 +148,7 @@ class RelaxedBp(Solver):
         self._fixed = graph.starts, graph.nodes, graph.weights, graph.is_gaussian, floors
         self._sites = problem.priors.arrays, (table, np.ascontiguousarray(places[:, graph.kept]))
         room = np.empty((np.diff(graph.starts).max(initial=2), 3))
-        self._state = self._totals, self._messages, room
+        self._state, self._steps = (self._totals, self._messages, room), 0
         with problem.clock.stage("compile"):
             example = self._fixed, self._order, *self._sites, self._state, 0.0
             self._kernel = compiled(problem.source("cavities"), "sweep", example)
@@ -136,12 +158,42 @@ class RelaxedBp(Solver):
         for _ in range(1 + self._graph.is_forest):
             self._sweep(0.0 if self.is_exact else damping)
             self._order = self._order[::-1].copy()
-            # Running totals gather rounding, so they are summed afresh.
-            sums = (np.bincount(self._graph.nodes, m, len(self._base)) for m in self._messages.T)
-            self._totals[:] = self._base + np.transpose(list(sums))
+            self._add_up()
+        self._steps += 1
+        if self._steps == _PLAIN_SWEEPS and self.problem.is_gaussian:
+            self._jump_to_the_means()
         self._log_z, self.mean, self.variance = self._integrate()
         if self.is_exact and not np.isfinite(self.variance).all():
             raise self._improper()
+
+    def _add_up(self) -> None:
+        """Running totals gather rounding, so they are summed afresh."""
+        sums = (np.bincount(self._graph.nodes, m, len(self._base)) for m in self._messages.T)
+        self._totals[:] = self._base + np.transpose(list(sums))
+
+    def _jump_to_the_means(self) -> None:
+        """Give each message its factor's slope at the exact means, which sweeps then preserve.
+
+        Sweeps move the means in as many steps as the condition number, and this in its root.
+        """
+        graph, (A, B) = self._graph, self._base.T
+        is_quadratic, precision, shift, _ = (
+            column[graph.kept] for column in _as_quadratic(self.problem.channels)
+        )
+        F, pairs = graph.sums, graph.couplings.pairs()
+        diagonal, J = A + precision @ F.power(2), (pairs + pairs.T).tocsr()
+        if not (is_quadratic.all() and graph.is_gaussian.all() and (diagonal > 0).all()):
+            return
+        mean = _minimise(
+            lambda x: A * x + J @ x + F.T @ (precision * (F @ x)), B + shift @ F, diagonal
+        )
+        if mean is None:
+            return
+        by_sum = np.repeat(shift - precision * (F @ mean), np.diff(F.indptr))
+        by_pair = mean[graph.nodes[F.nnz :].reshape(-1, 2)[:, ::-1].ravel()]
+        slopes = graph.weights * np.r_[by_sum, -by_pair]
+        self._messages[:, 1] = self._messages[:, 0] * mean[graph.nodes] + slopes
+        self._add_up()
 
     def _sweep(self, keep: float) -> float:
         return self._kernel(self._fixed, self._order, *self._sites, self._state, keep)

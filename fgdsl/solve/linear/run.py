@@ -12,7 +12,7 @@ import numpy as np
 from fgdsl.data.instance import Instance
 from fgdsl.solve.linear.beliefs import predictions, variable_beliefs
 from fgdsl.solve.linear.choice import Attempt
-from fgdsl.solve.linear.convergence import Gauge, Watch
+from fgdsl.solve.linear.convergence import SLOW, Gauge, Watch
 from fgdsl.solve.linear.problem import Problem
 from fgdsl.solve.linear.solver import Solver
 from fgdsl.solve.linear.start import choose_start
@@ -42,17 +42,21 @@ class Run:
 
     def solve(self, attempts: Sequence[Attempt]) -> Solution:
         outcomes: list[_Outcome] = []
-        for attempt in attempts:
+        for k, attempt in enumerate(attempts):
+            if attempt.is_retry and outcomes[-1].verdict == SLOW:
+                continue
             solver = attempt.begin(self._start)
             with self.problem.clock.stage("iterate"):
-                outcomes.append(self._iterate(attempt, solver, is_last=attempt is attempts[-1]))
+                outcomes.append(self._iterate(attempt, solver, attempts[k + 1 :]))
             if outcomes[-1].verdict == "converged" or self._iterations == self.options.max_iter:
                 break
         with self.problem.clock.stage("score"):
             return self._report(outcomes)
 
-    def _iterate(self, attempt: Attempt, solver: Solver, is_last: bool) -> _Outcome:
+    def _iterate(self, attempt: Attempt, solver: Solver, rest: Sequence[Attempt]) -> _Outcome:
+        """A slow attempt gives way only to another method: more damping would be slower still."""
         options, problem, residual = self.options, self.problem, 1.0
+        is_last, has_other = not rest, any(not each.is_retry for each in rest)
         with problem.clock.stage("compile"):
             gauge = Gauge(list(problem.unknowns.spans.values()), *solver.watched)
         watch = Watch(attempt.damping, most=1 if is_last else _MOST_DAMPING)
@@ -70,7 +74,8 @@ class Run:
             if solver.is_exact or (residual < tolerance and is_settled):
                 return _Outcome(attempt, solver, residual, "converged")
             verdict = watch.verdict(residual, alignment, solver.variance.sum())
-            if verdict and (residual == math.inf or (tolerance > 0 and not is_last)):
+            may_yield = has_other if verdict == SLOW else not is_last
+            if verdict and (residual == math.inf or (tolerance > 0 and may_yield)):
                 return _Outcome(attempt, solver, residual, verdict)
         # A run of a fixed length still says whether it ended at a fixed point.
         is_fixed = tolerance == 0 and residual < dataclasses.replace(options, tol=None).tolerance
@@ -91,8 +96,10 @@ class Run:
             solution.notes["log_z"] = "the messages diverged, so the beliefs are just the priors"
         elif math.isfinite(log_z := solver.log_z() + problem.log_constant):
             solution.log_z = float(log_z)
+        elif converged:
+            solution.notes["log_z"] = "log Z is infinite or lost to rounding: the variances vanish"
         else:
-            solution.notes["log_z"] = "it grows without bound as the variances vanish"
+            solution.notes["log_z"] = "log Z has no value away from a fixed point"
         solution.beliefs = variable_beliefs(solver) | predictions(solver, solution.notes)
         if self.instance.truth and not problem.is_gaussian and problem.is_even:
             solution.symmetries = [Rotation.sign(problem.unknowns.spans)]
