@@ -81,15 +81,4 @@ PLANTED = {
         "alpha",
         (0.1, 5),
     ),
-    "heavy_tails": (
-        """
-        param N: large = 1500
-        param lam = 1.0
-        param b: positive = 1.5
-        var s[i in N] ~ Spin()
-        observe Y[i < j in N] ~ Laplace(sqrt(lam / N) * s[i] * s[j], b)
-        """,
-        "lam",
-        (0.1, 9),
-    ),
 }

@@ -169,3 +169,23 @@ def test_symbolic_work_is_cut_off():
 def test_the_command_line_does_not_import_sympy():
     code = "import sys, fgdsl.cli; sys.exit('sympy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        ("observe Y[i < j in N] ~ Laplace(sqrt(lam / N) * s[i] * s[j], c)", lam > c**2),
+        (
+            "graph G[i < j in N] ~ Bernoulli(0.5 + lam * s[i] * s[j] / sqrt(N))",
+            4 * lam**2 > 1,
+        ),
+        (
+            "let w[i in N] = 1 if i < N / 2 else 3\n"
+            "graph G[i < j in N] ~ Bernoulli(w[i] * w[j] * c * (1 + lam * s[i] * s[j]) / N)",
+            5 * c * lam**2 > 1,
+        ),
+    ],
+)
+def test_conditions_of_other_models(rest, expected):
+    model = fgdsl.parse(f"param lam = 0.5\nparam c = 2.0\n{NODES}{rest}")
+    assert same(fgdsl.linearize(model).condition, expected)

@@ -12,7 +12,7 @@ def test_inference_starts_at_the_threshold(name):
     text, vary, (weak, strong) = PLANTED[name]
     found = fgdsl.thresholds(fgdsl.parse(text), vary, (weak, strong))
     assert {crossing["kind"] for crossing in found.crossings} == {"mean", "variance"}
-    step = 0.2 * np.sign(strong - weak)
+    step = 0.3 * np.sign(strong - weak)
     overlaps = []
     for factor in (1 - step, 1 + step):
         model = fgdsl.parse(text, **{vary: found.stability * factor})

@@ -12,7 +12,9 @@ from fgdsl.cli.commands import main
 from fgdsl.transitions import thresholds
 
 
-def _as_range(_: click.Context, option: click.Parameter, text: str) -> tuple[str, float, float]:
+def _as_range(
+    context: click.Context, option: click.Parameter, text: str
+) -> tuple[str, float, float]:
     name, _, ends = text.partition("=")
     try:
         low, high = map(float, ends.split(":"))

@@ -74,7 +74,7 @@ def process_of(
         for size, parts in structure.plates.items():
             places = positions(size, structure.features(size), teacher)
             plates.append(plate_of(places, parts, teacher, student, stencil or Stencil()))
-        factors = []
+        factors: list[Factors] = []
         for family in structure.families:
             with _blamed(family.declaration):
                 factors += _Tabulation(structure, family, plates, teacher, student).factors()

@@ -35,7 +35,7 @@ class Setting:
         cls, model: FactorGraph, params: Mapping[str, Any], teacher: Mapping[str, Any]
     ) -> Setting:
         """Values may be numbers, arrays, literals or files."""
-        given = {}
+        given: dict[str, np.ndarray] = {}
         for prefix, own in (("", params), (TEACHER, teacher)):
             store = bind(model, {**params, **own}, compute_graph=compute_graph).store
             given |= {prefix + name: store.array(name) for name in own}

@@ -58,6 +58,7 @@ class NeedsValuesError(Exception):
 @functools.lru_cache(maxsize=1 << 14)
 def _limit(expr: Any) -> Any:
     """As the large sizes grow, in a normal form."""
+    expr = sympy.S.One * expr
     powers = (power.as_base_exp()[1] for power in expr.atoms(sympy.exp, sympy.Pow))
     if any(abs(r.p) > _MAX_DEGREE for power in powers for r in power.atoms(sympy.Rational)):
         raise NoClosedFormError("the rate has to be evaluated numerically")

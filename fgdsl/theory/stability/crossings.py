@@ -13,6 +13,7 @@ from fgdsl.theory.stability.growth import KINDS, Kind, Rates
 
 _STEPS, _SAMPLED_STEPS = 24, 6
 _OVERSHOOT = 1.08  # A sampled population soon leaves an unstable point, so it is neared with care.
+_CALM = 0.8  # After a walk whose rates stay below this, the walk back would find nothing.
 _REFINEMENTS = 3
 _RESOLUTION = 1e-9  # Of the range.
 _MARGINAL, _CLOSE = 0.99, 1e-6  # A branch lost at this mean rate, in this step, is at a spinodal.
@@ -49,6 +50,8 @@ class Scan:
         for place, rates in ends:
             if not rates.unstable and ((found := self._walk(place, rates, 1 - place)) != Branch()):
                 return found
+            if max(rates.largest for rates in self.seen.values()) < _CALM:
+                break
         if all(rates.unstable for _, rates in ends):
             for place in np.linspace(0, 1, 1 + _steps(ends[0][1]))[1:-1]:
                 if not (rates := self._rates(place)).unstable:
@@ -115,7 +118,7 @@ class Scan:
         gradient, guesses = (excess(ahead) - excess(place)) / (ahead - place), [place]
         for _ in range(1 + _REFINEMENTS):
             guess = guesses[-1] - excess(guesses[-1]) / gradient
-            guesses.append(float(np.clip(guess, *sorted((place, ahead)))))
+            guesses.append(sorted((place, guess, ahead))[1])
         values = [self._value(guess) for guess in guesses[2:]]
         return Crossing(float(np.mean(values)), kind, float(math.hypot(error, np.std(values))))
 

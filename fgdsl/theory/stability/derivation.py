@@ -103,7 +103,8 @@ class Derivation:
         field, entries = sfield([*np.array(past)[:, pivots].T.flat, x])
         rows = np.array(entries[:-1], object).reshape(degree, -1).tolist()
         weights = DomainMatrix(rows, (degree, degree + 1), field.to_domain()).nullspace()
-        return sum(w * entries[-1] ** k for k, w in enumerate(weights.to_list()[0])).numer.as_expr()
+        terms = (weight * entries[-1] ** k for k, weight in enumerate(weights.to_list()[0]))
+        return sum(terms, field.zero).numer.as_expr()
 
 
 def _roots(polynomial: Any) -> Iterator[tuple[Any, int]]:

@@ -70,7 +70,7 @@ class Probes:
         for _ in range(100):
             point = {k: self.moved(k, 20 ** self._rng.uniform(-1, 1)) for k in self.reals}
             point |= {k: self._rng.random() for k in self.reals if self.kinds[k] == "prob"}
-            yield point | {k: self._rng.integers(2, 12) for k in self.counts}
+            yield point | {k: int(self._rng.integers(2, 12)) for k in self.counts}
 
     def moved(self, key: str, factor: float) -> float:
         value = (self.reals[key] or 0.25) * factor
