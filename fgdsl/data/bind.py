@@ -21,8 +21,7 @@ from fgdsl.data.instance import Instance
 from fgdsl.data.plates import dimensions, has_law, is_complex, sole_graph, target
 from fgdsl.data.readers import Source, Table, read
 from fgdsl.data.readers.cells import is_text, is_whole
-from fgdsl.data.readers.content import listing
-from fgdsl.data.readers.counted import MOST_INDICES
+from fgdsl.data.readers.content import MOST_INDICES, listing
 from fgdsl.data.requirements import check_companions, check_names
 from fgdsl.data.sizes import Sizes
 from fgdsl.distributions import domain, takes_whole_values

@@ -9,8 +9,7 @@ import numpy as np
 
 from fgdsl.data.readers import Network, Source, Sparse
 from fgdsl.data.readers.cells import as_labels, factorize, is_text, is_whole, objects
-from fgdsl.data.readers.content import listing
-from fgdsl.data.readers.counted import MOST_INDICES
+from fgdsl.data.readers.content import MOST_INDICES, listing
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fgdsl.data import tables
 from fgdsl.data.entries import (
     Entries,
     Target,
@@ -28,6 +27,8 @@ from fgdsl.data.values import numbers
 def as_graph(source: Source, target: Target) -> Entries:
     content = source.content
     if isinstance(content, Table):
+        from fgdsl.data import tables
+
         matrix = tables.adjacency(source, target)
         if matrix is None:
             return tables.edge_list(source, target)
@@ -67,9 +68,11 @@ def _refuse_lookalike(source: Source, array: np.ndarray, target: Target) -> None
 def as_array(source: Source, target: Target, has_graph: bool) -> Entries:
     """Values for a plate without edges. Beside a graph, a column of integers may name nodes."""
     content = source.content
-    if isinstance(content, Table) and target.arity == 1:
-        return tables.vector(source, target, has_graph)
-    if isinstance(content, Table) and target.arity > 1:
+    if isinstance(content, Table) and target.arity:
+        from fgdsl.data import tables
+
+        if target.arity == 1:
+            return tables.vector(source, target, has_graph)
         if target.arity > 2 or tables.marked_ends(source, target) is not None:
             return tables.keyed_rows(source, target)
         return tables.matrix(source, target)
@@ -87,6 +90,8 @@ def as_positions(source: Source, target: Target) -> Entries:
     """Values by position alone. A single number fits any plate, if its role lets it spread."""
     content = source.content
     if isinstance(content, Table):
+        from fgdsl.data import tables
+
         array = tables.stack(content, tables.chosen(source))
     elif isinstance(content, np.ndarray) and not source.key:
         array = content
@@ -105,6 +110,8 @@ def as_edge_values(source: Source, target: Target, graph: Entries | None) -> Ent
     if isinstance(content, Network):
         return _edge_attribute(source, content, target)
     if isinstance(content, Table):
+        from fgdsl.data import tables
+
         if matrix := tables.adjacency(source, target):
             return replace(matrix, is_matrix=True)
         return tables.edge_values(source, target, graph.source if graph else None)

@@ -11,8 +11,6 @@ from fgdsl.data.instance import Instance
 from fgdsl.errors import ContradictionError, DataError, UnsupportedError, suggest
 from fgdsl.ir.model import Declaration, FactorGraph
 from fgdsl.ir.store import Store, missing_value
-from fgdsl.teacher.ancestral import draw_family
-from fgdsl.teacher.conditioned import draw_conditioned
 from fgdsl.teacher.entries import has_blanks
 from fgdsl.teacher.graphs import draw_graph
 
@@ -86,13 +84,15 @@ class _Teacher:
                 self.store.graphs[name] = draw_graph(self.store, declaration, self.rng)
             else:
                 self.store.arrays[name] = np.full(self.store.shape(name), np.nan)
-                draw_family(self.store, declaration, self.rng)
+                self._draw_blanks(declaration)
                 self.student.arrays[name] = self.store.arrays[name]
             if not declaration.derived or declaration in self.model.observations:
                 self.drawn.add(name)
 
     def draw_hidden(self) -> None:
         """Draw the hidden variables that do not have to wait for an observation."""
+        from fgdsl.teacher.conditioned import draw_conditioned
+
         self.invents = True
         self.drawn |= draw_conditioned(self.store, self.rng)
         for declaration in self.model.with_role("var"):
@@ -116,8 +116,13 @@ class _Teacher:
 
     def _finish_hidden(self, declaration: Declaration) -> None:
         if has_blanks(self.store, declaration):
-            draw_family(self.store, declaration, self.rng)
+            self._draw_blanks(declaration)
             self.drawn.add(declaration.name)
+
+    def _draw_blanks(self, declaration: Declaration) -> None:
+        from fgdsl.teacher.ancestral import draw_family
+
+        draw_family(self.store, declaration, self.rng)
 
     def _may_draw(self, declaration: Declaration) -> bool:
         """Beside a supplied observation, another can only be drawn from the truth behind both."""

@@ -13,11 +13,8 @@ from fgdsl.forms.lowering import lower
 from fgdsl.ir.evaluate import locate
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
-from fgdsl.teacher.elimination import draw_by_elimination
 from fgdsl.teacher.entries import all_blanks, has_blanks
-from fgdsl.teacher.parity import draw_solution, parity_equations
 from fgdsl.teacher.reads import Reads
-from fgdsl.teacher.tilted import draw_tilted
 
 
 def draw_conditioned(store: Store, rng: np.random.Generator) -> set[str]:
@@ -88,6 +85,10 @@ def _draw_together(
     variables: list[Declaration],
     rng: np.random.Generator,
 ) -> None:
+    from fgdsl.teacher.elimination import draw_by_elimination
+    from fgdsl.teacher.parity import draw_solution, parity_equations
+    from fgdsl.teacher.tilted import draw_tilted
+
     awaited = [d for d in store.model.with_role("data", "observe", "graph") if d.name not in store]
     for each in awaited:
         if any(each.name in family.names for family in families):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fgdsl.errors import ModelError
@@ -10,12 +12,16 @@ from fgdsl.ir.graph import Graph
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
 from fgdsl.ir.values import truth
-from fgdsl.teacher.fixed_degrees import draw_with_degrees
-from fgdsl.teacher.independent_edges import draw_edges
-from fgdsl.teacher.tuples import TupleSpace
+
+if TYPE_CHECKING:
+    from fgdsl.teacher.tuples import TupleSpace
 
 
 def draw_graph(store: Store, declaration: Declaration, rng: np.random.Generator) -> Graph:
+    from fgdsl.teacher.fixed_degrees import draw_with_degrees
+    from fgdsl.teacher.independent_edges import draw_edges
+    from fgdsl.teacher.tuples import TupleSpace
+
     space, law = TupleSpace(store, declaration), declaration.body
     assert law is not None
     match law:

@@ -8,35 +8,19 @@ import os
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
 
-from fgdsl.data.readers.arrays import read_matrix_market, read_numpy
 from fgdsl.data.readers.cells import is_number
 from fgdsl.data.readers.content import Network, Source, Sparse, Table, fault
-from fgdsl.data.readers.counted import read_alist, read_dimacs
-from fgdsl.data.readers.delimited import read_delimited
-from fgdsl.data.readers.gml import read_gml
-from fgdsl.data.readers.pajek import read_pajek
 from fgdsl.data.readers.python import from_object
 from fgdsl.errors import DataError, suggest
 
 __all__ = ["Network", "Source", "Sparse", "Table", "read"]
 
-_Reader = Callable[[str, str], Source]
-
-# Each text format, by its suffixes and by a line that it has near the top.
-_FORMATS: list[tuple[_Reader, tuple[str, ...], str | None]] = [
-    (read_matrix_market, (".mtx", ".mm"), r"%%MatrixMarket"),
-    (read_gml, (".gml",), r"graph\s*\["),
-    (read_pajek, (), r"\*vertices\s"),
-    (read_dimacs, (".col",), r"p\s+(edges?|col|cnf)\s+\d+\s+\d+\s*$"),
-    (read_alist, (".alist",), None),
-]
 _UNREAD = r"<\?xml|<graphml|<gexf|<!doctype|<html|(strict )?(di)?graph\b[^\n,]*\{|\[?\s*\{|\[\s*\["
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".pkl", ".pickle", ".mat", ".zip", ".json")
 _UNREAD_HINT = "save it as CSV, GML, Pajek, Matrix Market, alist, .npy or .npz"
@@ -100,6 +84,8 @@ def _read_file(path: Path, key: str | None, name: str) -> Source:
             is_packed = raw.peek(2).startswith(b"\x1f\x8b")
             stream = cast(IO[bytes], gzip.GzipFile(fileobj=raw) if is_packed else raw)
             if suffix in (".npy", ".npz"):
+                from fgdsl.data.readers.arrays import read_numpy
+
                 return read_numpy(stream, file, key, name)
             with io.TextIOWrapper(stream, encoding="utf-8-sig") as wrapper:
                 text = unicodedata.normalize("NFC", wrapper.read())  # é is one name, not two
@@ -114,8 +100,22 @@ def _read_file(path: Path, key: str | None, name: str) -> Source:
 
 
 def _read_text(text: str, file: str, suffix: str, key: str | None, name: str) -> Source:
+    from fgdsl.data.readers.arrays import read_matrix_market
+    from fgdsl.data.readers.counted import read_alist, read_dimacs
+    from fgdsl.data.readers.delimited import read_delimited
+    from fgdsl.data.readers.gml import read_gml
+    from fgdsl.data.readers.pajek import read_pajek
+
+    # Each text format, by its suffixes and by a line that it has near the top.
+    formats = [
+        (read_matrix_market, (".mtx", ".mm"), r"%%MatrixMarket"),
+        (read_gml, (".gml",), r"graph\s*\["),
+        (read_pajek, (), r"\*vertices\s"),
+        (read_dimacs, (".col",), r"p\s+(edges?|col|cnf)\s+\d+\s+\d+\s*$"),
+        (read_alist, (".alist",), None),
+    ]
     top = text[:20_000]
-    for reader, suffixes, signature in _FORMATS:
+    for reader, suffixes, signature in formats:
         if suffix in suffixes or (signature and re.search(rf"(?im)^[ \t]*{signature}", top)):
             return reader(text, file)
     if re.match(_UNREAD, top.lstrip(), re.I):

@@ -12,6 +12,8 @@ import numpy as np
 
 from fgdsl.errors import DataError, suggest
 
+MOST_INDICES = 2**31 - 1  # Tuples are stored as int32.
+
 
 @dataclass(frozen=True, eq=False)
 class Sparse:

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fgdsl.data.readers.cells import as_labels
-from fgdsl.data.readers.content import Network, Source, Sparse, Table, fault
+from fgdsl.data.readers.content import MOST_INDICES, Network, Source, Sparse, Table, fault
 from fgdsl.data.readers.header import Row
 from fgdsl.errors import DataError
 
-MOST_INDICES = 2**31 - 1  # Tuples are stored as int32.
 _MOST_UNLISTED_NODES = 10**8  # A count costs the file nothing, and us eight bytes a node.
 
 
