@@ -49,7 +49,7 @@ def _leading_direction(problem: Problem, curvature: np.ndarray, noise: np.ndarra
 
     That weighting is the best for independent entries. It is unbounded below, so it is cut off.
     """
-    from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
     F, sd = problem.matrix, np.sqrt(problem.prior_moments[1])
     weights = 1 - 1 / np.maximum(1 - curvature, 0.15)
@@ -60,5 +60,5 @@ def _leading_direction(problem: Problem, curvature: np.ndarray, noise: np.ndarra
     operator = LinearOperator((len(sd), len(sd)), apply, dtype=float)
     try:
         return eigsh(operator, 1, which="LA", v0=noise, tol=1e-2, maxiter=30)[1][:, 0]
-    except ArpackNoConvergence:
+    except ArpackError:
         return noise
