@@ -17,7 +17,6 @@ import numpy as np
 from fgdsl.data.bind import bind
 from fgdsl.data.instance import Instance
 from fgdsl.data.requirements import check_names
-from fgdsl.data.writing import write_instance
 from fgdsl.errors import FgdslError, ModelError, UnsupportedError, suggest
 from fgdsl.ir.build import build
 from fgdsl.ir.model import FactorGraph
@@ -118,7 +117,11 @@ class Model:
         return Draw(self, known | instance.clamps, instance.truth, sizes, drawn, instance.notes)
 
     def _bind(self, data: Supplied, truth: Supplied, start: Supplied) -> Instance:
-        supplied = [as_mapping(data, "data"), as_mapping(truth, "truth"), as_mapping(start, "start")]
+        supplied = [
+            as_mapping(data, "data"),
+            as_mapping(truth, "truth"),
+            as_mapping(start, "start"),
+        ]
         return bind(self.graph, self.params, *supplied, compute_graph=compute_graph)
 
     def _complete(
@@ -157,6 +160,8 @@ class Draw:
 
     def write(self, folder: str | os.PathLike[str]) -> dict[str, Path]:
         """One file for each name, which `run` reads back."""
+        from fgdsl.data.writing import write_instance
+
         return write_instance(self.model.graph, self.data, self.truth, self.params, folder)
 
     def __repr__(self) -> str:

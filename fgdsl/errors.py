@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 _EXCERPT_WIDTH = 100
 
@@ -75,3 +77,13 @@ def suggest(name: str, known: Iterable[str]) -> str | None:
     by_lower_case = {word.lower(): word for word in known}
     close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f"did you mean `{by_lower_case[close[0]]}`?" if close else None
+
+
+def listing(items: Sequence[object] | np.ndarray, most: int = 6) -> str:
+    """The first few items, for a message."""
+    shown = ", ".join(f"`{item}`" for item in items[:most]) or "none"
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def count(number: int | np.integer, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fgdsl.data.readers.content import count
+from fgdsl.errors import count
 from fgdsl.ir.graph import ragged_ranges, tuple_keys
 
 _BLOCK = 1 << 16  # rows at a time, so that temporaries stay in the cache

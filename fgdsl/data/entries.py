@@ -9,7 +9,8 @@ import numpy as np
 
 from fgdsl.data.readers import Network, Source, Sparse
 from fgdsl.data.readers.cells import as_labels, factorize, is_text, is_whole, objects
-from fgdsl.data.readers.content import MOST_INDICES, listing
+from fgdsl.data.readers.content import MOST_INDICES
+from fgdsl.errors import listing
 
 
 @dataclass(frozen=True, eq=False)

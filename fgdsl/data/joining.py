@@ -9,8 +9,7 @@ import numpy as np
 
 from fgdsl.data.entries import Axis, Entries
 from fgdsl.data.readers.cells import as_labels, factorize, is_text, objects
-from fgdsl.data.readers.content import listing
-from fgdsl.errors import DataError, suggest
+from fgdsl.errors import DataError, listing, suggest
 
 # How unlikely a run of isolated nodes at the end of a drawn graph may be, and still be believed.
 _LEAST_CHANCE = 1e-4

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fgdsl.data.entries import Target
 from fgdsl.ir import expr as ex
 from fgdsl.ir.model import Declaration, FactorGraph
 
@@ -40,12 +39,6 @@ def sole_graph(declaration: Declaration) -> str | None:
     """The graph, if the plate is just its edges."""
     plate = declaration.plate
     return plate[0].graph if len(plate) == 1 and isinstance(plate[0], ex.Edges) else None
-
-
-def target(name: str, shaped_like: Declaration) -> Target:
-    plate = dimensions(shaped_like)
-    unordered = bool(plate) and shaped_like.unordered
-    return Target(name, [d.index for d in plate], [d.size for d in plate], unordered)
 
 
 def has_law(declaration: Declaration, family: str) -> bool:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 
 from fgdsl.data.plates import dimensions
-from fgdsl.data.readers.content import listing
-from fgdsl.errors import DataError, suggest
+from fgdsl.errors import DataError, listing, suggest
 from fgdsl.ir.model import Declaration, FactorGraph, Role
 
 _ACCEPTS: dict[str, tuple[Role, ...]] = {

@@ -11,8 +11,8 @@ from fgdsl.data.entries import Entries, Target, dense, from_names, listed_axis, 
 from fgdsl.data.joining import find
 from fgdsl.data.readers import Source, Table
 from fgdsl.data.readers.cells import as_labels, as_numbers, is_text, is_whole, number, objects
-from fgdsl.data.readers.content import count, listing
 from fgdsl.data.readers.header import END_WORDS, LABEL_WORDS, words
+from fgdsl.errors import count, listing
 
 _SURE_LABEL_WORDS = ("id", "node", "vertex", "name")  # `label` may as well be a class
 

@@ -17,10 +17,10 @@ from fgdsl.data.readers.cells import (
     number,
     objects,
 )
-from fgdsl.data.readers.content import count, listing
-from fgdsl.errors import DataError, suggest
+from fgdsl.errors import DataError, count, listing, suggest
 from fgdsl.ir import expr as ex
 from fgdsl.ir.model import Declaration, FactorGraph
+from fgdsl.ir.store import surely_finite as surely_finite
 
 _WORTH_SHARING = 1 << 16  # Entries.
 
@@ -115,13 +115,6 @@ def renumber(arrays: dict[str, np.ndarray], domain: np.ndarray) -> tuple[str, ..
             slots = np.searchsorted(classes, array)  # NaN sorts past the last class.
             arrays[role] = np.append(domain[: len(classes)], np.nan)[slots]
     return _slot_names([f"{value:.0f}" for value in classes], domain)
-
-
-def surely_finite(array: np.ndarray) -> bool:
-    """One quick pass with no temporary: a NaN or an infinity would spoil the sum of squares."""
-    flat = array.ravel(order="K")
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(flat @ flat))
 
 
 def outside(values: np.ndarray, domain: np.ndarray) -> np.ndarray:

@@ -189,6 +189,13 @@ class Store:
         return Layout(tuple(shape), tuple(starts), tuple(tuples))
 
 
+def surely_finite(array: np.ndarray) -> bool:
+    """One quick pass with no temporary: a NaN or an infinity would spoil the sum of squares."""
+    flat = array.ravel(order="K")
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(flat @ flat))
+
+
 def missing_value(declaration: Declaration) -> DataError:
     option = "--set" if declaration.role == "param" else "--data"
     return DataError(

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.data.writing import write_atomically, write_csv
 from fgdsl.errors import DataError
 
 if TYPE_CHECKING:
@@ -31,6 +30,8 @@ def check_destination(path: str | os.PathLike[str], suffixes: tuple[str, ...] = 
 
 
 def write_results(result: Result, path: str | os.PathLike[str]) -> None:
+    from fgdsl.data.writing import write_atomically, write_csv
+
     check_destination(path)
     if Path(path).suffix.lower() == ".csv":
         write_csv(path, stacked([_table(result, name) for name in result.mean]))
@@ -45,6 +46,8 @@ def write_results(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def write_trace(trace: list[dict[str, float]], path: str | os.PathLike[str]) -> None:
+    from fgdsl.data.writing import write_csv
+
     check_destination(path, (".csv",))
     write_csv(path, {key: [row[key] for row in trace] for key in trace[0]})
 

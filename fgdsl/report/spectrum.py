@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.data.writing import write_atomically, write_csv
 from fgdsl.errors import UnsupportedError
 from fgdsl.report import files
 from fgdsl.report.result import jsonable
@@ -58,6 +57,8 @@ class Spectrum:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Each entry's estimate and its part in the eigenvectors, as `.csv` or `.npz`."""
+        from fgdsl.data.writing import write_atomically, write_csv
+
         files.check_destination(path)
         if Path(path).suffix.lower() == ".csv":
             write_csv(path, files.stacked([self._table(name) for name in self.vectors]))
@@ -86,6 +87,8 @@ class Spectrum:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """The complex plane, as `.png`, `.svg` or `.pdf`."""
+        from fgdsl.data.writing import write_atomically
+
         files.check_destination(path, PICTURES)
         try:
             from matplotlib.figure import Figure

@@ -8,9 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from fgdsl.data.readers.content import Source, Sparse, listing
+from fgdsl.data.readers.content import Source, Sparse
 from fgdsl.data.readers.python import from_array, from_scipy
-from fgdsl.errors import DataError
+from fgdsl.errors import DataError, listing
 
 GRAPH_ARRAYS = ("tuples", "sizes")  # a graph in an .npz; the sizes keep its isolated nodes
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fgdsl.errors import DataError, suggest
+from fgdsl.errors import DataError, listing, suggest
 
 MOST_INDICES = 2**31 - 1  # Tuples are stored as int32.
 
@@ -98,13 +98,3 @@ class Source:
 
 def fault(file: str, line: int, message: str, hint: str | None = None) -> DataError:
     return DataError(f"{file}, line {line}: {message}", hint=hint)
-
-
-def listing(items: Sequence[object] | np.ndarray, most: int = 6) -> str:
-    """The first few items, for a message."""
-    shown = ", ".join(f"`{item}`" for item in items[:most]) or "none"
-    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
-
-
-def count(number: int | np.integer, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

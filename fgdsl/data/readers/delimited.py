@@ -14,10 +14,10 @@ from itertools import islice
 import numpy as np
 
 from fgdsl.data.readers.cells import FORMULA, is_number, is_text, objects
-from fgdsl.data.readers.content import Source, Table, count, fault
+from fgdsl.data.readers.content import Source, Table, fault
 from fgdsl.data.readers.counted import gset_network, is_gset
 from fgdsl.data.readers.header import Row, find_header, is_header_word
-from fgdsl.errors import DataError
+from fgdsl.errors import DataError, count
 
 _SEPARATORS = "\t;|, "  # in order of precedence: a comma may be a decimal mark, a space anything
 _NO_SEPARATOR = "\x1f"  # for a single column
