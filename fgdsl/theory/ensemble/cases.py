@@ -19,10 +19,9 @@ from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.store import Store
-from fgdsl.theory.ensemble.setting import LARGE
+from fgdsl.theory.ensemble.setting import BOUND
 
 MAX_ROWS = 1 << 22
-BOUND = math.sqrt(LARGE)  # Tells a number that stays finite from one that grows with the size.
 _REACH = 7.5  # In standard deviations. Further out, a probability rounds to 1.
 _SCORE = ex.Index("score")
 

@@ -18,10 +18,11 @@ from fgdsl.errors import FgdslError, ModelError
 from fgdsl.ir import expr as ex
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.model import Declaration
-from fgdsl.theory.ensemble.cases import BOUND, Cases, Numbers, distinct
+from fgdsl.theory.ensemble.cases import Cases, Numbers, distinct
 from fgdsl.theory.ensemble.local import Part, at_slot, no_ensemble
 from fgdsl.theory.ensemble.nodes import Plate, Stencil, plate_of
 from fgdsl.theory.ensemble.positions import corners_in, positions
+from fgdsl.theory.ensemble.setting import BOUND
 from fgdsl.theory.ensemble.structure import Family, Structure
 
 # "sparse": a few strong factors at each node, whose tables are weights.

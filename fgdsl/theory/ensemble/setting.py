@@ -20,6 +20,7 @@ from fgdsl.teacher import compute_graph
 
 # Terms of order 1 / LARGE are negligible, and LARGE times a rounding error still is.
 LARGE = 2.0**30
+BOUND = math.sqrt(LARGE)  # Tells a number that stays finite from one that grows with the size.
 TEACHER = "teacher."
 
 
@@ -76,19 +77,19 @@ class Setting:
         return self.student if self.is_matched else self._store(True, self.scale)
 
     def grows(self, size: Expr) -> bool:
-        return (
-            not size.indices
-            and self._reads_large(size.names)
-            and self.student.number(size) > math.sqrt(LARGE)
-        )
+        return not size.indices and self._reads_large(size.names) and self._agreed(size) > BOUND
 
     def size(self, expr: Expr) -> int:
         """A size that stays fixed."""
+        self._agreed(expr)
         self.counted.add(expr)
-        if self.student.size(expr) != self.teacher.size(expr):
-            hint = "set it for both"
-            raise UnsupportedError("teacher and student must agree on this size", expr.span, hint)
         return self.student.size(expr)
+
+    def _agreed(self, size: Expr) -> float:
+        if (value := self.student.number(size)) != self.teacher.number(size):
+            hint = "set it for both"
+            raise UnsupportedError("teacher and student must agree on this size", size.span, hint)
+        return value
 
     def power(self, param: Declaration) -> float:
         """How a param that was set scales with the large size: as its default does."""

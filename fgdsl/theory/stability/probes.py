@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fgdsl.errors import FgdslError, ModelError
+from fgdsl.errors import FgdslError
 from fgdsl.theory.ensemble.setting import Setting
 from fgdsl.theory.ensemble.symbolic import NoClosedFormError, is_free
-from fgdsl.theory.stability.growth import Rates
+from fgdsl.theory.stability.growth import InformativeError, Rates
 from fgdsl.theory.stability.rates import rates_of
 
 Point = dict[str, float]
@@ -80,7 +80,7 @@ class Probes:
         try:
             rates_of(self.setting.at({key: value}), may_sample=False)
         except FgdslError as error:
-            return isinstance(error, ModelError)
+            return not isinstance(error, InformativeError)
         return False
 
     def _sort(self, key: str, value: float, is_size: bool) -> None:
