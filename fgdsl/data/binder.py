@@ -17,7 +17,7 @@ from fgdsl.data import interpret, placing, values
 from fgdsl.data.edges import Edges, merge
 from fgdsl.data.entries import Entries, Target, nonzero
 from fgdsl.data.instance import Instance
-from fgdsl.data.plates import dimensions, has_law, is_complex, sole_graph
+from fgdsl.data.plates import dimensions, is_complex, sole_graph
 from fgdsl.data.readers import Source, Table, read
 from fgdsl.data.readers.cells import is_text, is_whole
 from fgdsl.data.readers.content import MOST_INDICES
@@ -127,7 +127,7 @@ class _Binder:
             if any(dimension.graph == graph.name for dimension in dimensions(self.model[name]))
             for role, other in supplied.items()
         ]
-        counts_edges = has_law(graph, "Poisson")
+        counts_edges = ex.has_law(graph.body or ex.ZERO, "Poisson")
         edges = merge(
             written,
             unordered=graph.unordered,

@@ -41,17 +41,12 @@ def sole_graph(declaration: Declaration) -> str | None:
     return plate[0].graph if len(plate) == 1 and isinstance(plate[0], ex.Edges) else None
 
 
-def has_law(declaration: Declaration, family: str) -> bool:
-    body = declaration.body or ex.ZERO
-    return any(ex.find(body, lambda e: isinstance(e, ex.Law) and e.family == family))
-
-
 def is_complex(model: FactorGraph) -> bool:
     def is_fourier(expr: ex.Expr) -> bool:
         return isinstance(expr, ex.Transform) and expr.function in ("fft", "ifft")
 
     return any(
-        has_law(declaration, "ComplexNormal") or any(ex.find(declaration.body, is_fourier))
+        ex.has_law(declaration.body, "ComplexNormal") or any(ex.find(declaration.body, is_fourier))
         for declaration in model.declarations.values()
         if declaration.body
     )

@@ -257,7 +257,7 @@ class _Family:
         if graph.unordered and not (edges[:, :-1] < edges[:, 1:]).all():
             edges = np.sort(edges, axis=1)
         keep = np.ones(len(edges), bool)
-        if any(ex.find(law, lambda e: isinstance(e, ex.Law) and e.family == "Poisson")):
+        if ex.has_law(law, "Poisson"):
             first, count = graph.locate(list(edges.T))
             keep = first == np.arange(len(edges))
         if listed.size:

@@ -8,13 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fgdsl.forms.classify import split
-from fgdsl.forms.problem import Reductions, Scopes, Tables, flat_scopes
+from fgdsl.forms.problem import Group, Scopes, Tables, flat_scopes
 from fgdsl.forms.tabulate import distinct_tables
 from fgdsl.ir.evaluate import CHUNK
 
 MAX_MERGED = 1 << 12  # A reduction joins a merge only if it fits a table of this size.
-
-Group = Tables | Reductions
 
 
 def hiding_a_nested_scope(groups: list[Group], split_up: list[Scopes]) -> set[str]:

@@ -15,11 +15,11 @@ from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import CHUNK, evaluate, locate
 from fgdsl.ir.expr import Expr, op
 from fgdsl.ir.frame import Frame
+from fgdsl.ir.functions import JOINS
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
 
 MAX_RANK = 64
-_BINARY = {"sum": "+", "prod": "*", "any": "max", "all": "min", "logsumexp": "logaddexp"}
 _SAMPLE = 4096
 
 
@@ -146,7 +146,7 @@ class Pairs:
                 case ex.Pick(args=(position, *items)) if is_fixed(position):
                     return visit(items[store.size(position)])
                 case ex.Reduce(axis=ex.Range() as axis) if not axis.indices:
-                    join = functools.partial(op, _BINARY.get(node.operator, node.operator))
+                    join = functools.partial(op, JOINS[node.operator])
                     terms = (node.entry(k) for k in few(node, *map(store.size, axis.args)))
                     return functools.reduce(join, map(visit, terms))
                 case ex.Reduce() | ex.Transform():

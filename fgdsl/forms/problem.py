@@ -94,6 +94,9 @@ class Reductions:
         return Tables(self.sources, self.nodes, kind.ravel(), weights.reshape(-1, *self.states))
 
 
+Group = Tables | Reductions
+
+
 @dataclass(frozen=True)
 class Scopes:
     """The variables of factors that were lowered in several parts."""
@@ -130,7 +133,7 @@ class Field:
 @dataclass
 class Problem:
     blocks: dict[str, Block] = field(default_factory=dict)
-    groups: list[Tables | Reductions] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
     fields: list[Field] = field(default_factory=list)
     log_constant: float = 0.0
     choices: dict[str, list[str]] = field(default_factory=dict)  # By family: its forms, and why.
@@ -152,7 +155,7 @@ class Problem:
             self.choices[family].append(choice)
 
 
-def flat_scopes(groups: Sequence[Tables | Reductions | Scopes]) -> tuple[np.ndarray, np.ndarray]:
+def flat_scopes(groups: Sequence[Group | Scopes]) -> tuple[np.ndarray, np.ndarray]:
     """All factors in order: factor `f` has the nodes `members[starts[f] : starts[f + 1]]`."""
     arities = np.repeat([g.nodes.shape[1] for g in groups], [len(g.nodes) for g in groups])
     members = np.concatenate([group.nodes.ravel() for group in groups], dtype=np.int32)

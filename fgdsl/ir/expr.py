@@ -295,6 +295,10 @@ def find(expr: Expr, wanted: Callable[[Expr], bool]) -> Iterator[Expr]:
                 pending.extend(reversed(node.args))
 
 
+def has_law(expr: Expr, family: str) -> bool:
+    return any(find(expr, lambda e: isinstance(e, Law) and e.family == family))
+
+
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
     """Replace the outermost subexpressions for which `rule` returns something."""
     done: dict[Expr, Expr] = {}

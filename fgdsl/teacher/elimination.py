@@ -15,7 +15,7 @@ import numpy as np
 
 from fgdsl.errors import ContradictionError, UnsupportedError
 from fgdsl.forms.classify import split
-from fgdsl.forms.problem import MAX_TABLE, Problem, Reductions, Tables
+from fgdsl.forms.problem import MAX_TABLE, Group, Problem, Tables
 from fgdsl.ir.evaluate import CHUNK
 
 _MAX_SHORTCUT = 1 << 12  # Entries in the table that removes an inner node of a path.
@@ -70,7 +70,7 @@ def draw_by_elimination(problem: Problem, rng: np.random.Generator) -> np.ndarra
     return states
 
 
-def _as_tables(problem: Problem, group: Tables | Reductions) -> Iterator[Tables]:
+def _as_tables(problem: Problem, group: Group) -> Iterator[Tables]:
     """A wide reduction becomes a chain, with a new node for each running count."""
     if isinstance(group, Tables):
         yield group

@@ -13,13 +13,13 @@ from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.frame import Frame
+from fgdsl.ir.functions import JOINS
 from fgdsl.ir.interval import Interval
 from fgdsl.ir.store import Store
 
 _MAX_LABELS = 1024  # A feature with no more values than this is settled before the others.
 _MAX_UNROLLED = 64
 _KEY_BITS = 52  # Few enough that a key is exact as a float.
-_BINARY = {"sum": "+", "prod": "*", "any": "max", "all": "min", "max": "max", "min": "min"}
 
 
 def simplified(store: Store, expr: Expr) -> Expr:
@@ -45,7 +45,7 @@ def simplified(store: Store, expr: Expr) -> Expr:
                 steps = range(*(int(store.number(bound)) for bound in node.axis.args))
                 if 0 < len(steps) <= _MAX_UNROLLED:
                     terms = (visit(node.entry(ex.as_expr(step))) for step in steps)
-                    return functools.reduce(functools.partial(ex.op, _BINARY[node.operator]), terms)
+                    return functools.reduce(functools.partial(ex.op, JOINS[node.operator]), terms)
         if isinstance(node, ex.Reduce | ex.Transform):
             return node
         return node.with_args(tuple(map(visit, node.args)))

@@ -31,7 +31,7 @@ def draw_graph(store: Store, declaration: Declaration, rng: np.random.Generator)
             return space.graph([draw_with_degrees(store, space, law, rng)])
     if declaration.derived:
         law = ex.Law("Bernoulli", args=(truth(law),), span=law.span)
-    repeats = any(ex.find(law, lambda e: isinstance(e, ex.Law) and e.family == "Poisson"))
+    repeats = ex.has_law(law, "Poisson")
     return space.graph(draw_edges(store, space, law, rng), repeats)
 
 

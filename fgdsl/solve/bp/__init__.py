@@ -10,6 +10,7 @@ from fgdsl.codegen.structure import Structure
 from fgdsl.data.instance import Instance
 from fgdsl.errors import FgdslError
 from fgdsl.forms import lower
+from fgdsl.forms.weight import has_gaps
 from fgdsl.ir.store import Store
 from fgdsl.solve.bp.equations import NODE_UPDATE, factor_update, field_update
 from fgdsl.solve.bp.plan import make_plan
@@ -71,7 +72,7 @@ class BeliefPropagation:
             values = store.array(name).ravel()
             if declaration.role == "var":
                 beliefs[name] = Belief(values, values * 0)
-            elif (np.isnan(values) & store.layout(name).inside().ravel()).any():
+            elif has_gaps(store, name):
                 try:
                     beliefs[name], is_rough = predict_missing(
                         store, self.problem, beliefs, declaration

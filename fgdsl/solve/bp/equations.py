@@ -8,7 +8,8 @@ import numpy as np
 
 from fgdsl.codegen.equation import Equation
 from fgdsl.codegen.structure import Structure
-from fgdsl.forms import Field, Reductions, Tables
+from fgdsl.forms import Field, Reductions
+from fgdsl.forms.problem import Group
 
 _SHOWN_TABLES = 3
 _SHOWN_ENTRIES = 64
@@ -27,7 +28,7 @@ NODE_UPDATE = [
 _MESSAGE = Equation("m[a→i](x) ∝ ", r"m_{a \to i}(x) \propto ")
 
 
-def factor_update(structure: Structure, group: Tables | Reductions) -> list[Equation]:
+def factor_update(structure: Structure, group: Group) -> list[Equation]:
     weights = group.log_weights
     if isinstance(group, Reductions):
         update = _counter(group)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fgdsl.codegen.structure import MAX_UNROLLED_ARITY, Structure
 from fgdsl.forms import Field, Problem, Reductions, Side, Tables
-from fgdsl.forms.problem import flat_scopes
+from fgdsl.forms.problem import Group, flat_scopes
 
 # Unrolling is paid for in compile time, which these bound. A cost of 100 is about two seconds.
 MAX_UNROLLED_COST = 128
@@ -19,8 +19,6 @@ MAX_TOTAL_COST = 200
 _COST_OF_ANY_KERNEL = 40
 MAX_UNROLLED_FEATURES = 12
 MAX_TILE_KINDS = 32  # With more distinct tables than this, each factor carries its own.
-
-Group = Tables | Reductions
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 
 from fgdsl.codegen.arithmetic import MAXIMA
 from fgdsl.errors import ContradictionError
-from fgdsl.forms import Block, Reductions, Tables
+from fgdsl.forms import Block, Tables
+from fgdsl.forms.problem import Group
 from fgdsl.solve.bp import loops
 from fgdsl.solve.bp.engine import Engine
 from fgdsl.solve.bp.tiles import Layout
@@ -62,11 +63,11 @@ def _require_a_state(block: Block, alive: np.ndarray, name_of: Callable[[Block, 
         )
 
 
-def _is_hard(group: Tables | Reductions) -> bool:
+def _is_hard(group: Group) -> bool:
     return bool((group.log_weights == -np.inf).any()) or getattr(group, "has_head", False)
 
 
-def _forbids_a_state(group: Tables | Reductions) -> bool:
+def _forbids_a_state(group: Group) -> bool:
     """Whether a factor can rule out a state on its own, with all its other nodes free."""
     allowed = group.log_weights > -np.inf
     if isinstance(group, Tables):

@@ -12,8 +12,9 @@ from fgdsl.codegen.structure import Column, Structure
 from fgdsl.errors import UnsupportedError
 from fgdsl.forms import Block, Problem, Reductions, Side
 from fgdsl.forms.classify import split
+from fgdsl.forms.problem import Group
 from fgdsl.ir.evaluate import CHUNK
-from fgdsl.solve.bp.plan import Group, Plan
+from fgdsl.solve.bp.plan import Plan
 
 # The factors of one tile read the same beliefs. Small problems get small tiles, to stay sequential.
 _MIN_TILES = 64
