@@ -56,3 +56,7 @@ class Options:
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         )
         return self.threads or usable or 1
+
+    def threads_for(self, useful: int) -> int:
+        """How many threads to give to work that could keep `useful` of them busy."""
+        return max(1, min(self.thread_limit, useful))

@@ -16,6 +16,7 @@ from fgdsl.codegen.structure import Column
 from fgdsl.solve.bp import loops
 from fgdsl.solve.bp.fields import SharedField
 from fgdsl.solve.bp.tiles import Batch, Layout
+from fgdsl.solve.threads import on_each_thread
 
 _NO_REPORT = np.empty(0)
 
@@ -222,8 +223,7 @@ class Engine:
     def _on_each_thread(self, task: Callable[[int], float]) -> float:
         if self._pool is None:
             return task(0)
-        others = [self._pool.submit(task, thread) for thread in range(1, self._threads)]
-        return max([task(0), *(other.result() for other in others)])
+        return max(on_each_thread(self._pool, self._threads, task))
 
     def share_fields(self, belief: np.ndarray, settle: bool = False) -> float:
         """Give each field's kernels the sums over `belief`. Returns how far any field lags."""

@@ -26,6 +26,7 @@ from fgdsl.solve.options import Options
 from fgdsl.solve.route import starting_values
 from fgdsl.solve.scores import best_exchanges, slots
 from fgdsl.solve.solution import Belief, Observer, Solution, Stopwatch
+from fgdsl.solve.threads import pool_for
 
 MESSAGES_PER_THREAD = 250_000  # Below this, waking a thread costs what it saves.
 _MAX_STARTS = 5
@@ -49,7 +50,7 @@ def propagate(
         loops.warm_up(RATIOS[options.precision].dtype)
     with clock.stage("plan"):
         run = Run(Layout(problem, plan), instance, options, clock, observer)
-    with ThreadPoolExecutor(max(run.threads - 1, 1)) as pool:
+    with pool_for(run.threads) as pool:
         engine, solution = run.best_of_starts(pool)
     with clock.stage("score"):
         if solution.exact and options.method == "auto":
@@ -79,7 +80,7 @@ class Run:
         # Each thread copies the beliefs every sweep, so it needs several messages for each.
         self.messages = sum(batch.message_count for batch in layout.batches + layout.field_batches)
         useful = self.messages // max(MESSAGES_PER_THREAD, layout.size)
-        self.threads = 1 if self.on_forest else max(1, min(options.thread_limit, useful))
+        self.threads = 1 if self.on_forest else options.threads_for(useful)
 
     def best_of_starts(self, pool: ThreadPoolExecutor) -> tuple[Engine, Solution]:
         """A small problem with flat priors can stick in a poor fixed point, and is cheap to retry.

@@ -12,6 +12,7 @@ from fgdsl.codegen.loader import compiled
 from fgdsl.codegen.lowrank import STRIP, WEIGHTS, tension_rows
 from fgdsl.forms.expansion import not_finite
 from fgdsl.solve.lowrank.plan import Plan
+from fgdsl.solve.threads import on_each_thread
 
 _HEAD_START = 600_000  # In units of `Plan.work`.
 
@@ -180,14 +181,13 @@ class Engine:
         self._backwards = not self._backwards  # Begin with what the last pass left in cache.
         arrays = self._known, *self._arrays
         how = damping, updates, self._backwards
+
+        def sweep(thread: int) -> Report:
+            return self._sweep(*arrays, self._targets[thread], spans, *self._shares[thread], *how)
+
         if len(self._shares) == 1:
-            return self._sweep(*arrays, self._targets[0], spans, *self._shares[0], *how)
-        own, *others = (
-            (*arrays, target, spans, *share, *how)
-            for target, share in zip(self._targets, self._shares, strict=True)
-        )
-        futures = [self._pool.submit(self._sweep, *arguments) for arguments in others]
-        reports = [self._sweep(*own), *(future.result() for future in futures)]
+            return sweep(0)
+        reports = on_each_thread(self._pool, len(self._shares), sweep)
         used = spans.max()
         for target in self._targets[1:]:
             self._targets[0][:used] += target[:used]

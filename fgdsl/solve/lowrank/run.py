@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from fgdsl.solve.lowrank.symmetry import find_symmetries
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import starting_values
 from fgdsl.solve.solution import Observer, Solution, Stopwatch
+from fgdsl.solve.threads import pool_for
 
 PAIRS_PER_THREAD = 700_000  # Below this, waking a thread costs what it saves.
 _FEWEST_TO_AVERAGE = 300  # Partners of a node.
@@ -34,8 +34,8 @@ def run(
     plan: Plan, instance: Instance, options: Options, clock: Stopwatch, observer: Observer
 ) -> Solution:
     starts = starting_values(instance, options)
-    threads = max(1, min(options.thread_limit, int(plan.work // PAIRS_PER_THREAD)))
-    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+    threads = options.threads_for(int(plan.work // PAIRS_PER_THREAD))
+    with pool_for(threads) as pool:
         with clock.stage("plan"):
             engine = Engine(
                 plan, np.float32 if options.precision == 32 else np.float64, pool, threads
