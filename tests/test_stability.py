@@ -189,3 +189,8 @@ def test_the_command_line_does_not_import_sympy():
 def test_conditions_of_other_models(rest, expected):
     model = fgdsl.parse(f"param lam = 0.5\nparam c = 2.0\n{NODES}{rest}")
     assert same(fgdsl.linearize(model).condition, expected)
+
+
+def test_a_large_count_stays_symbolic():
+    linear = fgdsl.linearize(fgdsl.load("planted_colouring", q=30))
+    assert same(linear.condition, c > (q - 1) ** 2)

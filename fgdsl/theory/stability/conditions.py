@@ -5,7 +5,7 @@ No formula is returned until it has given the numerical rates at several random 
 
 from __future__ import annotations
 
-import math
+import contextlib
 import time
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,11 +13,12 @@ from typing import Any
 import sympy
 from sympy.polys.polyerrors import BasePolynomialError
 
+from fgdsl.errors import FgdslError
 from fgdsl.theory.ensemble.setting import Setting
-from fgdsl.theory.ensemble.symbolic import NeedsValuesError, NoClosedFormError
+from fgdsl.theory.ensemble.symbolic import NeedsValuesError, NoClosedFormError, is_free
 from fgdsl.theory.stability.deadline import within
 from fgdsl.theory.stability.derivation import Derivation, Mode, interpolate
-from fgdsl.theory.stability.growth import KINDS, InformativeError, Kind
+from fgdsl.theory.stability.growth import KINDS, InformativeError, Kind, Rates
 from fgdsl.theory.stability.power_law import NOT_A_PRODUCT, PowerLaw
 from fgdsl.theory.stability.probes import Probes
 from fgdsl.theory.stability.rates import rates_of
@@ -26,6 +27,7 @@ from fgdsl.theory.stability.relations import relation
 _INFORMATIVE = "a closed form needs an uninformative fixed point, and there is none"
 _NO_FORMULA = "the rate has to be evaluated numerically"
 _SECONDS = 2.2
+_SMALL = 5
 _COUNTS = range(3, 10)  # With only two states, terms may cancel that otherwise do not.
 
 Modes = dict[Kind, list[Mode]]
@@ -50,25 +52,35 @@ def conditions_of(setting: Setting) -> Conditions:
         return Conditions(note=_INFORMATIVE)
     if rates.fixed_point not in ("uninformative", "homogeneous" if rates.is_dense else None):
         return Conditions(note=_INFORMATIVE)
-    probes = Probes(setting, rates)
+    end = time.process_time() + _SECONDS
+    if small := _with_small_counts(setting):
+        # A formula that keeps these counts free is found sooner where they are small.
+        with contextlib.suppress(FgdslError, NoClosedFormError, BasePolynomialError):
+            probes = Probes(setting.at(small), rates)
+            found, modes = _closed_form(probes, rates.is_dense, end)
+            own = {key: float(setting.value(key)) for key in (*probes.reals, *probes.counts)}
+            if small.keys() <= own.keys() and all(_gives(modes[k], own, rates, k) for k in KINDS):
+                return found
     try:
-        relations = _recognised(probes) if rates.is_dense else _derived(probes)
+        return _closed_form(Probes(setting, rates), rates.is_dense, end)[0]
     except (NoClosedFormError, BasePolynomialError) as reason:
         return Conditions(note=f"no closed form was found: {reason}")
-    held = ", ".join(f"{key} = {value:g}" for key, value in probes.held.items())
-    return Conditions(relations, f"the condition is for {held}" if held else None)
 
 
-def _recognised(probes: Probes) -> dict[Kind, Any]:
-    law = PowerLaw(probes)
-    return _checked(probes, {kind: law.modes(kind) for kind in KINDS}, NOT_A_PRODUCT)
+def _with_small_counts(setting: Setting) -> dict[str, float]:
+    counts = (d for d in setting.model.with_role("param") if d.kind == "int")
+    free = (d.name for d in counts if is_free(setting, d, d.name))
+    return {name: _COUNTS[0] for name in free if setting.value(name) > _SMALL}
 
 
-def _derived(probes: Probes) -> dict[Kind, Any]:
+def _closed_form(probes: Probes, is_dense: bool, end: float) -> tuple[Conditions, Modes]:
     """Params that count something are held, and then one of them is freed by interpolation."""
-    counts, end = set(probes.counts), time.process_time() + _SECONDS
-    with within(_SECONDS):
-        relations = _checked(probes, _with_counts_held(probes), _NO_FORMULA)
+    if is_dense:
+        law = PowerLaw(probes)
+        return _checked(probes, {kind: law.modes(kind) for kind in KINDS}, NOT_A_PRODUCT)
+    counts = set(probes.counts)
+    with within(end - time.process_time()):
+        found = _checked(probes, _with_counts_held(probes), _NO_FORMULA)
     for key in [key for key in probes.held if key in counts][:1]:
         probes.release(key)
         try:
@@ -76,13 +88,15 @@ def _derived(probes: Probes) -> dict[Kind, Any]:
                 return _checked(probes, _for_any_count(probes, key), _NO_FORMULA)
         except (NoClosedFormError, NeedsValuesError):
             probes.hold({key})
-    return relations
+    return found
 
 
-def _checked(probes: Probes, modes: Modes, otherwise: str) -> dict[Kind, Any]:
+def _checked(probes: Probes, modes: Modes, otherwise: str) -> tuple[Conditions, Modes]:
     if not all(_fits(probes, kind, modes[kind]) for kind in KINDS):
         raise NoClosedFormError(otherwise)
-    return {kind: relation(probes, kind, modes[kind]) for kind in KINDS}
+    relations = {kind: relation(probes, kind, modes[kind]) for kind in KINDS}
+    held = ", ".join(f"{key} = {value:g}" for key, value in probes.held.items())
+    return Conditions(relations, f"the condition is for {held}" if held else None), modes
 
 
 def _modes(probes: Probes, count: dict[str, float]) -> Modes:
@@ -135,12 +149,9 @@ def _dominant(probes: Probes, modes: list[Mode]) -> list[Mode]:
 
 
 def _fits(probes: Probes, kind: Kind, modes: list[Mode]) -> bool:
-    return all(
-        math.isclose(
-            max((mode.rate(point) for mode in modes), default=0),
-            getattr(rates, kind),
-            rel_tol=10 * rates.error,
-            abs_tol=10 * rates.error * max(1, rates.largest),
-        )
-        for point, rates in probes.checks
-    )
+    return all(_gives(modes, point, rates, kind) for point, rates in probes.checks)
+
+
+def _gives(modes: list[Mode], point: dict[str, float], rates: Rates, kind: Kind) -> bool:
+    found = max((mode.rate(point) for mode in modes), default=0)
+    return abs(found - getattr(rates, kind)) <= 10 * rates.error * max(1, rates.largest)

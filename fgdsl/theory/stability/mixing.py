@@ -14,6 +14,7 @@ from fgdsl.forms.linear import Z
 from fgdsl.forms.polynomial import monomials, through_one_sum
 from fgdsl.forms.terms import canonical
 from fgdsl.ir import expr as ex
+from fgdsl.ir.derivative import STEPS
 from fgdsl.ir.expr import Expr
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
@@ -36,7 +37,7 @@ from fgdsl.theory.ensemble.update import beliefs_of
 from fgdsl.theory.stability.growth import InformativeError, Rates
 
 _POINTS, _NOISE_POINTS = 128, 48
-_FINE_POINTS = 1 << 15  # A noiseless channel may jump, and costs only one row for each.
+_FINE_POINTS = 1 << 15  # For a channel that jumps.
 _ZERO = 1e-7  # In standard deviations.
 _ITERATIONS = 500
 _HINT = "use one hidden vector, and one matrix with independent entries of mean zero: `F @ x`"
@@ -73,8 +74,7 @@ def mixing_rates(setting: Setting) -> Rates:
         return belief @ x**2
 
     variances = estimate(0.0)
-    is_noisy = any(map(is_continuous, form.on_rows))
-    scores, weights = normal_rule(_POINTS if is_noisy else _FINE_POINTS)
+    scores, weights = normal_rule(_sum_points(form.on_rows))
     outcomes = _drawn(
         teacher, Cases(weights, {Z: scores * np.sqrt(spread)}), form.on_rows, _NOISE_POINTS
     )
@@ -151,6 +151,14 @@ class _Form:
         return InformativeError(
             f"there is no uninformative fixed point: {reason}", self.channel.span
         )
+
+
+def _sum_points(parts: list[Part]) -> int:
+    if any(map(is_continuous, parts)):
+        return _POINTS
+    bodies = ex.Expr(args=tuple(part.body for part in parts))
+    jumps = ex.find(bodies, lambda e: isinstance(e, ex.Op) and e.operator in STEPS)
+    return _FINE_POINTS if any(Z in jump.indices for jump in jumps) else 8 * _POINTS
 
 
 def _drawn(teacher: Numbers, cases: Cases, parts: list[Part], points: int) -> Cases:
