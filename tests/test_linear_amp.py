@@ -306,3 +306,23 @@ def test_gaussian_bp_finds_the_means_of_a_stiff_field():
     F = one[:-2] + one[1:-1] - one[2:]
     exact = np.linalg.solve(1000 * D.T @ D + one + F.T @ F, y + y[2:] @ F)
     assert result.converged and result.mean["x"] == pytest.approx(exact, abs=1e-8)
+
+
+@pytest.mark.parametrize("test", ["> 0", ">= 1", "!= 0", "> 0.9"])
+def test_group_testing_does_not_depend_on_how_a_threshold_is_written(test):
+    model = fgdsl.parse(f"""
+    param N = 1000
+    var x[i in N] ~ Bernoulli(0.02)
+    data F[mu in 300, i in N] ~ Bernoulli(0.035)
+    observe y[mu in 300] = F[mu] @ x {test}
+    """)
+    result = fgdsl.compile(model, "rbp").run()
+    assert result.converged and mse(result) < 0.002
+
+
+def test_a_factor_may_fix_a_sum_of_whole_steps():
+    text = TIES.replace("observe y[mu in M] = sign(F[mu] @ x)", "data b[mu in M]\n")
+    model = fgdsl.parse(text + "factor c[mu in M] = F[mu] @ x == b[mu]")
+    signs = np.random.default_rng(0).choice([-1, 1], (151, 200))
+    result = fgdsl.compile(model, "amp").run({"F": signs[1:], "b": signs[1:] @ signs[0]})
+    assert result.converged and (result.estimate["x"] == signs[0]).all()

@@ -120,6 +120,17 @@ def cuts(expr: Expr) -> list[Expr]:
     return list(dict.fromkeys(found))
 
 
+def ties(expr: Expr) -> list[Expr]:
+    """The single points at which an equality in it holds."""
+    tests = (node for node in descendants(expr) if _is_equality(node))
+    return [point for node in tests for point in roots(node.args[0] - node.args[1], ex.ZERO) or ()]
+
+
+def _is_equality(node: Expr) -> bool:
+    is_test = isinstance(node, ex.Op) and node.operator in ("==", "!=", "close")
+    return is_test and degree(node.args[0] - node.args[1]) < math.inf
+
+
 def freeze(expr: Expr) -> Expr:
     """Decide each condition at the PROBE, leaving those that cannot be located."""
 
@@ -179,7 +190,7 @@ def _own_cuts(node: Expr) -> list[Expr] | None:
         case ex.Op(operator="**", args=(base, power)) if not _is_whole(power):
             return roots(base, ex.ZERO) or []
         case ex.Op(args=(left, right)) if node.operator in (*_TESTS, "min", "max"):
-            if node.operator in ("==", "!=", "close") and degree(left - right) < math.inf:
+            if _is_equality(node):
                 return []  # Single points have no width.
             if varies(left) and varies(right):
                 return roots(left - right, ex.ZERO)

@@ -21,10 +21,10 @@ import numpy as np
 
 from fgdsl.errors import ContradictionError, ModelError, UnsupportedError
 from fgdsl.forms.curves import Curve, concavity_tests, landmarks_of
-from fgdsl.forms.kinks import PROBE, X, at, cuts, degree, freeze, is_stepwise, roots, varies
+from fgdsl.forms.kinks import PROBE, X, at, cuts, degree, freeze, is_stepwise, roots, ties, varies
 from fgdsl.forms.tabulate import Tabulator
 from fgdsl.forms.terms import summands
-from fgdsl.forms.weight import Term, Weight
+from fgdsl.forms.weight import Lattice, Term, Weight
 from fgdsl.ir import expr as ex
 from fgdsl.ir.derivative import derivative
 from fgdsl.ir.evaluate import evaluate
@@ -41,7 +41,7 @@ Pieces = dict[Kind, np.ndarray]  # Each is (rows, pieces, numbers); a spare piec
 
 
 def pieces_of(store: Store, weight: Weight) -> Pieces:
-    size, cutter = weight.frame.size, _Cutter(store, weight.spacing)
+    size, cutter = weight.frame.size, _Cutter(store, weight.lattice)
     frame = weight.frame.extend({_ROW: np.arange(size)})
     with np.errstate(all="ignore"):
         if weight.values is not None:
@@ -84,15 +84,28 @@ def settled_cases(store: Store, expr: Expr, frame: Frame) -> Iterator[tuple[Expr
         yield case, rows
 
 
-def cut_into_cells(store: Store, expr: Expr, frame: Frame) -> tuple[Frame, np.ndarray]:
-    """A row, with LO, HI and a PROBE, for each stretch between cuts; and the row it came from."""
+def cut_into_cells(
+    store: Store, expr: Expr, frame: Frame, lattice: Lattice | None = None
+) -> tuple[Frame, np.ndarray]:
+    """A row, with LO, HI and a PROBE, for each stretch between cuts; and the row it came from.
+
+    On a lattice whose points are known, the cuts fall halfway between them, so that `z > 0` and
+    `z >= 1` are one condition.
+    """
+    lattice = lattice if lattice and lattice.origin is not None else None
     ends = [np.full(frame.size, end) for end in (-np.inf, np.inf)]
-    edges = np.sort(np.stack([*ends, *(evaluate(store, p, frame) for p in cuts(expr))], axis=1))
+    points = [evaluate(store, p, frame) for p in cuts(expr) + (ties(expr) if lattice else [])]
+    if lattice:
+        points = [
+            lattice.nearest(p) + side * lattice.spacing for p in points for side in (-0.5, 0.5)
+        ]
+    edges = np.sort(np.stack([*ends, *points], axis=1))
     row, k = np.nonzero(edges[:, :-1] < edges[:, 1:])
     lo, hi = edges[row, k], edges[row, k + 1]
     reach = _GOLDEN * np.fmin(hi - lo, 1 + np.fmin(np.abs(lo), np.abs(hi)))
     probe = np.where(np.abs(lo) < np.abs(hi), lo + reach, hi - reach)
     probe = np.where(np.isfinite(probe), probe, _GOLDEN)
+    probe = lattice.nearest(probe) if lattice else probe
     return frame.select(row, {LO: lo, HI: hi, PROBE: probe}), row
 
 
@@ -107,8 +120,8 @@ def _pack(parts: list[tuple[np.ndarray, np.ndarray]], size: int) -> np.ndarray:
 
 
 class _Cutter:
-    def __init__(self, store: Store, spacing: float) -> None:
-        self.store, self.spacing = store, spacing
+    def __init__(self, store: Store, lattice: Lattice | None) -> None:
+        self.store, self.lattice = store, lattice
         self.found: dict[Kind, list[tuple[np.ndarray, np.ndarray]]] = collections.defaultdict(list)
 
     def finite(self, term: Term, frame: Frame, values: np.ndarray) -> np.ndarray:
@@ -155,7 +168,7 @@ class _Cutter:
         """f(x) = y holds on intervals, or else at points, each weighted by 1 / |f'(x)|.
 
         A step function may take the value only on a jump, as sign(0) does. That point stands for
-        one `spacing` of the line.
+        one step of the lattice.
         """
         if not varies(f):
             self._spread(log_weight + op("log", op("close", f, y)), frame)
@@ -163,10 +176,11 @@ class _Cutter:
         if (candidates := roots(f, y)) is None:
             hint = "give it a little noise, as in `~ Normal(..., 0.01)`"
             raise UnsupportedError("this exact observation cannot be inverted", f.span, hint)
-        flat = self._spread(ex.cond(op("close", f, y), log_weight, ex.IMPOSSIBLE), frame)
+        is_step, half = is_stepwise(f), self.lattice.spacing / 2 if self.lattice else 0
+        where_flat = ex.cond(op("close", f, y), log_weight, ex.IMPOSSIBLE)
+        flat = self._spread(where_flat, frame, may_snap=is_step)
         is_open = ~np.isin(frame.get(_ROW), flat) & (self._value(explained, frame) == 0)
         frame, earlier = frame.select(np.flatnonzero(is_open)), list[np.ndarray]()
-        is_step, half = is_stepwise(f), self.spacing / 2
         for candidate in cuts(f) if is_step else candidates:
             x, wanted = self._value(candidate, frame), self._value(y, frame)
             slope = np.abs(self._value(derivative(f, X), frame, x))
@@ -183,13 +197,16 @@ class _Cutter:
             elif half:
                 self._keep("interval", frame, log_mass, x, 0, 0, x - half, x + half, where=is_root)
 
-    def _spread(self, log_weight: Expr, frame: Frame, on_lattice: bool = False) -> np.ndarray:
+    def _spread(
+        self, log_weight: Expr, frame: Frame, on_lattice: bool = False, may_snap: bool = True
+    ) -> np.ndarray:
         """Add a density, and return the rows on which it has any weight."""
         live = [np.empty(0, int)]
         if on_lattice:  # Conditions hold at single points, so they stay in the formula.
             self._curve(log_weight, frame.extend({LO: 0.0, HI: np.inf}), on_lattice)
             return live[0]
-        cells = cut_into_cells(self.store, log_weight, frame)[0]
+        lattice = self.lattice if may_snap and is_stepwise(log_weight) else None
+        cells = cut_into_cells(self.store, log_weight, frame, lattice)[0]
         for case, rows in self._cases(ex.Expr(args=(freeze(log_weight),)), cells):
             formula = case.args[0]
             live.append(rows.get(_ROW))

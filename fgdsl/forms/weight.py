@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fgdsl.data.values import surely_finite
 from fgdsl.distributions import domain, log_density, log_of
 from fgdsl.distributions.families import FAMILIES, only_if
 from fgdsl.distributions.laws import component_of, leaves, length_of, weights_of
@@ -22,7 +21,7 @@ from fgdsl.ir.evaluate import locate
 from fgdsl.ir.expr import IMPOSSIBLE, ZERO, Expr, op
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
-from fgdsl.ir.store import Store
+from fgdsl.ir.store import Store, surely_finite
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,18 @@ class Term:
 
 
 @dataclass(frozen=True)
+class Lattice:
+    """The values of an X that moves in whole steps, and so can land exactly on a jump."""
+
+    spacing: float
+    origin: float | None = None  # One of them, if they are known free of rounding.
+
+    def nearest(self, x: np.ndarray) -> np.ndarray:
+        assert self.origin is not None
+        return self.origin + self.spacing * np.round((x - self.origin) / self.spacing)
+
+
+@dataclass(frozen=True)
 class Weight:
     """A finite domain has one term, which is read at `values`."""
 
@@ -54,7 +65,7 @@ class Weight:
     frame: Frame
     sources: tuple[Declaration, ...]
     values: np.ndarray | None = None
-    spacing: float = 0.0  # Between the values of an X that can land exactly on a jump.
+    lattice: Lattice | None = None
 
 
 def hidden_refs(store: Store, declaration: Declaration) -> list[Expr]:

@@ -16,7 +16,7 @@ from fgdsl.codegen.equation import Equation
 from fgdsl.codegen.local_equations import equations
 from fgdsl.forms import shape
 from fgdsl.forms.pieces import pieces_of
-from fgdsl.forms.weight import Weight, channel_weight, prior_weight, unary_families
+from fgdsl.forms.weight import Lattice, Weight, channel_weight, prior_weight, unary_families
 from fgdsl.ir.expr import Expr, Index
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
@@ -38,11 +38,11 @@ def channel_of(
     z: Index,
     bodies: Sequence[Expr],
     frame: Frame,
-    spacing: float = 0.0,
+    lattice: Lattice | None = None,
 ) -> Local:
     """Observations and factors on the rows of `frame`, whose `bodies` read the unknown as `z`."""
     weight = channel_weight(store, declarations, z, bodies, frame)
-    return Local(store, replace(weight, spacing=spacing), frame.size)
+    return Local(store, replace(weight, lattice=lattice), frame.size)
 
 
 class Local:
@@ -71,6 +71,14 @@ class Local:
     def is_gaussian(self) -> bool:
         """Whether each row is one exp(quadratic) on the whole line, or one atom."""
         return shape.is_gaussian(self.pieces)
+
+    @property
+    def step(self) -> float:
+        """The spacing of the lattice if the weight is level between its jumps, or else 0."""
+        lattice, kinds = self._weight.lattice, {"line", "ray", "interval"}
+        if not lattice or not self.pieces.keys() <= kinds:
+            return 0.0
+        return 0.0 if any(p[..., 2:4].any() for p in self.pieces.values()) else lattice.spacing
 
     @property
     def source(self) -> str:

@@ -16,6 +16,7 @@ from fgdsl.forms.linear_quadratic import Couplings
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.model import Declaration
+from fgdsl.solve.linear.lattice import lattice_of
 from fgdsl.solve.linear.sites import Sites
 from fgdsl.solve.local import Local, channel_of, prior_of
 from fgdsl.solve.solution import Stopwatch
@@ -49,22 +50,8 @@ class Problem:
             z = z + _OFFSET if found.offset.any() else z
             frame = frame.extend({_SCALE: found.scale, _OFFSET: found.offset})
             bodies = [ex.substitute(body, {Z: z}) for body in channel.bodies]
-            spacing = self._spacing(found.matrix)
-            return channel_of(self.store, channel.families, Z, bodies, frame, spacing), found.matrix
-
-    def _spacing(self, matrix: Matrix) -> float:
-        """The least step of a sum that has a chance of meeting a given value exactly, or 0."""
-        priors = self.priors.locals
-        if not all("atom" in prior.pieces for prior in priors):
-            return 0.0
-        if is_dense(matrix) and any(len(prior.pieces) > 1 for prior in priors):
-            return 0.0
-        sample = np.abs(matrix[:64, :64] if is_dense(matrix) else matrix.data[:4096])
-        sizes = np.unique(sample[sample > 0])
-        if not sizes.size or (is_dense(matrix) and 2 * sizes.size > sample.size):
-            return 0.0
-        gaps = np.diff(np.unique(np.hstack([p.pieces["atom"][..., 1].ravel() for p in priors])))
-        return float(sizes[0] * (gaps.min() if gaps.size else 1))
+            lattice = lattice_of(found.matrix, self.priors.locals)
+            return channel_of(self.store, channel.families, Z, bodies, frame, lattice), found.matrix
 
     def _known_weights(self) -> float:
         """The log of the factors that read no unknown, the priors of clamped entries included."""
@@ -133,9 +120,14 @@ class Problem:
         return is_discrete & ~self.channels.is_gaussian
 
     def floors(self, widths: np.ndarray) -> np.ndarray:
-        """The least variance of each sum, given its variance under the priors."""
+        """The least variance of each sum, given its variance under the priors.
+
+        On a lattice, the edge of a step is half a spacing away, and must stay within reach.
+        """
         widths = np.where(widths > 0, widths, widths.max(initial=0) or 1)
-        return widths * np.where(self.is_smoothed, 1 / max(self.shape[1], 100), _LEAST_VARIANCE)
+        floors = widths * np.where(self.is_smoothed, 1 / max(self.shape[1], 100), _LEAST_VARIANCE)
+        steps = self.channels.by_entry([each.step for each in self.channels.locals])
+        return np.maximum(floors, self.is_smoothed * (steps / 2) ** 2)
 
 
 def squares_times(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
