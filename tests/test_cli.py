@@ -204,3 +204,10 @@ def test_the_command_is_the_python_call():
     program = fgdsl.compile(fgdsl.load("planted_spin_glass", N=500))
     result = program.run(teacher={"beta": 1.5}, seed=2, damping=0.2)
     assert (found["log_z"], found["scores"]) == (result.log_z, result.scores)
+
+
+def test_a_run_without_data_loads_no_reader_and_no_sampler():
+    code = "import sys, fgdsl; fgdsl.compile(fgdsl.load('sprinkler')).run(); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    unused = {"data.readers", "data.binder", "teacher.conditioned", "teacher.independent_edges"}
+    assert not loaded & {f"fgdsl.{name}" for name in unused}

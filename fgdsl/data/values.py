@@ -20,7 +20,6 @@ from fgdsl.data.readers.cells import (
 from fgdsl.errors import DataError, count, listing, suggest
 from fgdsl.ir import expr as ex
 from fgdsl.ir.model import Declaration, FactorGraph
-from fgdsl.ir.store import surely_finite as surely_finite
 
 _WORTH_SHARING = 1 << 16  # Entries.
 
