@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -42,3 +44,17 @@ def summing(function: Callable[..., Any]) -> Callable[..., Any]:
 def spliced(function: Callable[..., Any]) -> Callable[..., Any]:
     """For thin wrappers of a large subroutine, which LLVM would optimise again at each layer."""
     return numba.njit(inline="always", no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def skip_blas_probe() -> None:
+    """For a process of our own: load numba without its test for SciPy's BLAS.
+
+    No kernel calls BLAS through numba, and the test takes a seventh of a short run.
+    """
+    probed = "scipy.linalg.cython_blas"
+    if probed not in sys.modules:
+        sys.modules[probed] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("numba.np.arraymath")
+        finally:
+            del sys.modules[probed]

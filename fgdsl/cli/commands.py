@@ -68,6 +68,9 @@ def run(
     began = time.perf_counter()
     program = api.compile(api.load(model, **params), method)
     parsing = time.perf_counter() - began
+    from fgdsl.jit import skip_blas_probe
+
+    skip_blas_probe()
     result = program.run(trace=bool(trace), progress=True, **rest)
     result.timings["load"] += parsing
     click.echo(json.dumps(result.to_dict()) if as_json else result)

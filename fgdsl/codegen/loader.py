@@ -17,7 +17,6 @@ import numba
 
 from fgdsl import jit
 from fgdsl.cache import cache_folder
-from fgdsl.codegen import primitives
 
 _IMPORTING = threading.Lock()
 
@@ -56,5 +55,5 @@ def _module(source: str) -> ModuleType:
 
 @functools.cache
 def _surroundings() -> str:
-    helpers = (Path(str(module.__file__)).read_text("utf-8") for module in (primitives, jit))
-    return numba.__version__ + "".join(helpers)
+    files = [Path(jit.__file__), *sorted(Path(__file__).parent.rglob("*.py"))]
+    return numba.__version__ + "".join(file.read_text("utf-8") for file in files)

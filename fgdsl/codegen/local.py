@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 from collections.abc import Mapping
-from pathlib import Path
 
 from fgdsl.codegen import scalar
 from fgdsl.forms.curves import Curve
@@ -14,13 +11,11 @@ from fgdsl.forms.pieces import Kind
 from fgdsl.ir.derivative import derivative
 
 HEADER = 2  # A row of coefficients starts with the weight's home and reach.
-_LIBRARY = ("elementary.py", "gaussian.py", "quadrature.py", "rules.py")
 _MAX_UNROLLED = 8
 _BRANCH_FREE = ("atom", "line", "ray", "blurred")  # Unrolled, they vectorise across rows.
 
-_IMPORTS = """\
-# Library {digest}.
-{scalar}from fgdsl.codegen import gaussian, quadrature
+IMPORTS = f"""\
+{scalar.IMPORTS}from fgdsl.codegen import gaussian, quadrature
 from fgdsl.jit import jit, subroutine
 """
 
@@ -58,13 +53,6 @@ def {driver}(coefficients, first, second, out):
 """
 
 AROUND, TILT = ("log_z", "slope", "curvature", "mean", "var"), ("log_z", "mean", "var")
-
-
-@functools.cache
-def imports() -> str:
-    """The digest makes a module's name, and so its cached machine code, follow the library."""
-    library = b"".join(Path(__file__).with_name(file).read_bytes() for file in _LIBRARY)
-    return _IMPORTS.format(scalar=scalar.IMPORTS, digest=hashlib.sha256(library).hexdigest()[:12])
 
 
 def definitions(name: str, shapes: Mapping[Kind, tuple[int, ...]]) -> str:

@@ -87,7 +87,7 @@ class Local:
     def module(self, name: str) -> str:
         """Imports, then `name(c, centre, variance)` and `name_natural(c, A, B)`."""
         shapes = {kind: table.shape[1:] for kind, table in self.pieces.items()}
-        return f"{writer.imports()}\n{writer.definitions(name, shapes)}"
+        return f"{writer.IMPORTS}\n{writer.definitions(name, shapes)}"
 
     def around(self, centre: ArrayLike, variance: ArrayLike) -> tuple[np.ndarray, ...]:
         """log_z = log ∫ w(x) N(x; centre, variance) dx, log_z', -log_z'', the mean and variance."""

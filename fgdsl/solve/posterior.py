@@ -4,37 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fgdsl.data.instance import Instance
+from fgdsl.distributions import domain
 from fgdsl.errors import UnsupportedError
 from fgdsl.forms.cycles import may_form_a_cycle
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.store import Store
-from fgdsl.solve import grid, linear, lowrank, quadrature
+from fgdsl.solve import linear
 from fgdsl.solve.bp import BeliefPropagation
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import Route
 from fgdsl.solve.solution import Observer, Solution, Stopwatch
 
-# Each returns None for a model that is not of its form, or for a method that it does not offer.
-# The linear form comes last, since it refuses a continuous model that it cannot take.
-RECOGNISERS: tuple[Callable[[Store, Options], Route | None], ...] = (
-    quadrature.recognise,
-    grid.recognise,
-    lowrank.recognise,
-    linear.recognise,
-)
+
+def _recognisers(store: Store) -> Iterator[Callable[[Store, Options], Route | None]]:
+    """Each returns None for a model that is not of its form, or a method that it does not offer.
+
+    A route is imported only if it might apply, which keeps short runs short.
+    """
+    model = store.model
+    if any(domain(store, variable) is None for variable in model.with_role("var")):
+        from fgdsl.solve import grid, quadrature
+
+        yield from (quadrature.recognise, grid.recognise)
+    if any(
+        len(family.entry.args) > 1 for family in (*model.observations, *model.with_role("factor"))
+    ):
+        from fgdsl.solve import lowrank
+
+        yield lowrank.recognise
+    yield linear.recognise  # Last, since it refuses a continuous model that it cannot take.
 
 
 def choose_route(instance: Instance, options: Options) -> Route:
     """A route sees params, data and clamps, and never the truth."""
     store = instance.store.copy()
     store.arrays.update(instance.clamps)
-    recognisers = () if options.method == "bp" else RECOGNISERS
+    recognisers = () if options.method == "bp" else _recognisers(store)
     route = next(filter(None, (recognise(store, options) for recognise in recognisers)), None)
     if options.method not in ("auto", "bp"):
         if route is None:

@@ -30,7 +30,7 @@ def sites_source(definitions: Mapping[str, str], is_shared: bool) -> str:
 
     Where all entries share one row of coefficients, loops over them vectorise.
     """
-    imports, start = local.imports(), "0" if is_shared else "places[0, k]"
+    imports, start = local.IMPORTS, "0" if is_shared else "places[0, k]"
     parts = [text.removeprefix(imports) for text in definitions.values()]
     parts.append(
         _dispatch("denoise", [f"{name}_natural" for name in definitions], len(local.TILT), start)

@@ -7,21 +7,19 @@ the factors on each pair, and gives a flat prior the precision that its factors 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fgdsl.codegen.loader import compiled
-from fgdsl.errors import ModelError
 from fgdsl.forms.linear_matrix import as_sparse
 from fgdsl.jit import jit
+from fgdsl.solve.linear.energy import Energy, as_quadratic, improper
 from fgdsl.solve.linear.problem import Problem
 from fgdsl.solve.linear.sites import Sites
 from fgdsl.solve.linear.solver import Solver, Start, total
 
 _PLAIN_SWEEPS = 50  # A Gaussian model that needs more has its means solved for.
-_MOST_GRADIENTS, _GRADIENT_TOLERANCE = 10_000, 1e-12
 
 
 class Graph:
@@ -29,11 +27,11 @@ class Graph:
 
     def __init__(self, problem: Problem) -> None:
         matrix, self.couplings = as_sparse(problem.matrix), problem.couplings()
-        self.is_gaussian, *priors = _as_quadratic(problem.priors)
+        self.is_gaussian, *priors = as_quadratic(problem.priors)
         self._add_squares(np.flatnonzero(self.is_gaussian), *(p[self.is_gaussian] for p in priors))
         self.kept = np.flatnonzero(~self._multiply_out(problem.channels, matrix))
         self.sums, pairs = matrix[self.kept], self.couplings.pairs().tocoo()
-        self.pair_count, ends = pairs.nnz, np.column_stack(pairs.coords).ravel()
+        ends = np.column_stack(pairs.coords).ravel()
         after = self.sums.nnz + 2 * np.arange(1, pairs.nnz + 1)
         self.starts = np.concatenate([self.sums.indptr, after], dtype=np.int64)
         self.nodes = np.concatenate([self.sums.indices, ends], dtype=np.int32)
@@ -55,7 +53,7 @@ class Graph:
         is_small = (counts == 1) | ((counts == 2) & (others == 0))
         if not is_small.any():
             return is_small
-        is_gaussian, A, B, constant = _as_quadratic(channels)
+        is_gaussian, A, B, constant = as_quadratic(channels)
         is_small &= is_gaussian
         edges = np.flatnonzero(is_small[owners])
         nodes, weights, rows = matrix.indices[edges], matrix.data[edges], owners[edges]
@@ -72,34 +70,6 @@ class Graph:
         if is_forest := len(order) == len(self.order):
             self.order = order
         return is_forest
-
-
-def _as_quadratic(sites: Sites) -> tuple[np.ndarray, ...]:
-    """Which weights are exp(constant + B x - A x² / 2), and their A, B and constant."""
-    if not (is_gaussian := sites.is_gaussian).any():
-        return is_gaussian, *np.zeros((3, sites.size))
-    log_z, _, curvature, mean, variance = sites.around(0, 1)
-    B = mean / variance
-    constant = log_z - 0.5 * (np.log(variance) + B * mean)
-    return is_gaussian & np.isfinite(constant), curvature / variance, B, constant
-
-
-def _minimise(
-    times: Callable[[np.ndarray], np.ndarray], target: np.ndarray, diagonal: np.ndarray
-) -> np.ndarray | None:
-    """The x with times(x) = target, by conjugate gradients. None if they meet a saddle."""
-    x, left, direction = np.zeros(len(target)), target, target / diagonal
-    size = first = left @ direction
-    for _ in range(_MOST_GRADIENTS):
-        if size <= _GRADIENT_TOLERANCE**2 * first:
-            break
-        image = times(direction)
-        if not (curvature := direction @ image) > 0:
-            return None
-        x, left = x + size / curvature * direction, left - size / curvature * image
-        size, before = left @ (left / diagonal), size
-        direction = left / diagonal + size / before * direction
-    return x
 
 
 @jit
@@ -164,7 +134,7 @@ class RelaxedBp(Solver):
             self._jump_to_the_means()
         self._log_z, self.mean, self.variance = self._integrate()
         if self.is_exact and not np.isfinite(self.variance).all():
-            raise self._improper()
+            raise improper(self.problem, int(np.isfinite(self.variance).argmin()))
 
     def _add_up(self) -> None:
         """Running totals gather rounding, so they are summed afresh."""
@@ -176,20 +146,11 @@ class RelaxedBp(Solver):
 
         Sweeps move the means in as many steps as the condition number, and this in its root.
         """
-        graph, (A, B) = self._graph, self._base.T
-        is_quadratic, precision, shift, _ = (
-            column[graph.kept] for column in _as_quadratic(self.problem.channels)
-        )
-        F, pairs = graph.sums, graph.couplings.pairs()
-        diagonal, J = A + precision @ F.power(2), (pairs + pairs.T).tocsr()
-        if not (is_quadratic.all() and graph.is_gaussian.all() and (diagonal > 0).all()):
+        graph, F, energy = self._graph, self._graph.sums, Energy(self.problem)
+        if not energy.is_complete:
             return
-        mean = _minimise(
-            lambda x: A * x + J @ x + F.T @ (precision * (F @ x)), B + shift @ F, diagonal
-        )
-        if mean is None:
-            return
-        by_sum = np.repeat(shift - precision * (F @ mean), np.diff(F.indptr))
+        mean = energy.minimum()
+        by_sum = np.repeat(energy.slopes(mean)[graph.kept], np.diff(F.indptr))
         by_pair = mean[graph.nodes[F.nnz :].reshape(-1, 2)[:, ::-1].ravel()]
         slopes = graph.weights * np.r_[by_sum, -by_pair]
         self._messages[:, 1] = self._messages[:, 0] * mean[graph.nodes] + slopes
@@ -207,15 +168,6 @@ class RelaxedBp(Solver):
         if is_gaussian.all():
             return gaussian
         return np.where(is_gaussian, gaussian, self.problem.priors.tilt(self.A, self.B))
-
-    def _improper(self) -> ModelError:
-        first = np.isfinite(self.variance).argmin()
-        name = next(n for n, span in self.problem.unknowns.spans.items() if first < span.stop)
-        return ModelError(
-            f"the weight of `{name}` has no finite integral, so there is no posterior",
-            self.problem.store.model[name].span,
-            "give it a prior, or weaken its couplings",
-        )
 
     def beliefs(self) -> tuple[np.ndarray, np.ndarray]:
         return self.mean, self.variance
