@@ -273,3 +273,32 @@ def test_explain_covers_chains_and_couplings():
     coupled = fgdsl.compile(field).explain({"G": TREE, "J": Y[1:], "h": Y})
     assert chain.method == coupled.method == "rbp"
     assert "linear: 29 sums of 2" in repr(chain) and "quadratic: 29 terms" in repr(coupled)
+
+
+LEAST_SQUARES = """
+var w[i in 3] in real
+data X[m in 50, i in 3]
+observe y[m in 50] ~ Normal(X[m] @ w, 1)
+"""
+GRID = "graph G[i < j in 100] = grid(10, 10)\nfactor f[(i, j) in G] = "
+
+
+def test_least_squares_in_unequal_units():
+    X, units = np.random.default_rng(0).standard_normal((50, 3)), np.array([1, 1e5, 1e-5])
+    result = solve(LEAST_SQUARES, {"X": X * units, "y": X.sum(axis=1)})
+    assert result.mean["w"] * units == pytest.approx(np.ones(3))
+    assert result.variance["w"] * units**2 == pytest.approx(np.diag(np.linalg.inv(X.T @ X)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LEAST_SQUARES,
+        f"var x[i in 100] in real\n{GRID}exp(-(x[i] - x[j]) ** 2)",
+        f"var x[i in 100] ~ Normal(0, 1)\n{GRID}exp(0.265 * x[i] * x[j])",
+    ],
+)
+def test_a_flat_direction_on_loops_is_an_error(text):
+    X = np.random.default_rng(0).standard_normal((50, 2))[:, [0, 1, 0]]
+    with pytest.raises(fgdsl.FgdslError, match="no finite integral"):
+        solve(text, {"X": X, "y": X[:, 1]} if text == LEAST_SQUARES else None)

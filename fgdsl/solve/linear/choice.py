@@ -12,6 +12,7 @@ import numpy as np
 from fgdsl.errors import UnsupportedError
 from fgdsl.forms.linear_matrix import as_dense, is_dense
 from fgdsl.solve.linear import amp, swept
+from fgdsl.solve.linear.energy import Energy
 from fgdsl.solve.linear.problem import Problem
 from fgdsl.solve.linear.rbp import Graph, RelaxedBp
 from fgdsl.solve.linear.solver import Solver, Start
@@ -62,9 +63,19 @@ class Planner:
             case _:
                 attempts = list(self._automatic())
         first = attempts[0]
+        if not (first.method == "rbp" and self._graph.is_exact):
+            self._require_a_posterior()
         if self.options.damping is None and (len(attempts) == 1 or first.method == "rbp"):
             attempts.insert(1, replace(first, damping=_SECOND_TRY, is_retry=True))
         return attempts
+
+    def _require_a_posterior(self) -> None:
+        """On loops, messages can settle although the weight has no integral."""
+        problem = self.problem
+        if problem.is_gaussian and (problem.form.quadratics or problem.is_flat.any()):
+            energy = Energy(problem)
+            if energy.is_complete:
+                energy.require_a_minimum()
 
     def _require_a_matrix(self, method: str) -> None:
         problem, hint = self.problem, "use `--method rbp`"

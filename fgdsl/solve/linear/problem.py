@@ -105,8 +105,10 @@ class Problem:
             return mean, variance
         _, centre, spread = self.channels.tilt(0, 0)
         sizes = (centre**2 + spread)[np.isfinite(spread)]
-        energy = squares_times(self.matrix, np.ones(self.shape[1])).sum()
-        guess = (sizes.mean() if sizes.any() else 1) * (self.shape[0] / energy if energy else 1)
+        rows, columns = self.shape
+        energies = squares_times(self.matrix.T, np.ones(rows))
+        shares = np.where(energies > 0, rows / (columns * energies), 1)
+        guess = (sizes.mean() if sizes.any() else 1) * shares
         return np.where(self.is_flat, 0, mean), np.where(self.is_flat, guess, variance)
 
     @cached_property
