@@ -71,6 +71,11 @@ def test_graphs_without_branching_have_no_outlier(graph):
     assert (found.outliers, found.percolation_threshold) == (0, None)
 
 
+@pytest.mark.parametrize("graph", [nx.path_graph(2), nx.star_graph(7), nx.balanced_tree(2, 4)])
+def test_a_tree_has_no_bulk(graph):
+    assert fgdsl.spectrum(graph).bulk_radius == 0
+
+
 @pytest.mark.parametrize(
     ("params", "outliers", "least"),
     [

@@ -35,7 +35,8 @@ def bulk_radius(jacobian: Jacobian, rng: np.random.Generator) -> float:
     if factors.is_narrow and factors.widths.max() == 1:
         squared = reduced(Jacobian(factors.squared(), jacobian.nodes))
         ones = squared.state_of(np.ones(len(factors.owners)))
-        return max(own, math.sqrt(growth(squared.__matmul__, ones, 200, tolerance=1e-4)))
+        scale = squared.factors.upper.data.max(initial=0)
+        return max(own, math.sqrt(growth(squared.__matmul__, ones, 200, 1e-4, scale)))
     plain = Jacobian(factors, jacobian.nodes)
 
     def scrambled(x: np.ndarray) -> np.ndarray:
@@ -46,15 +47,22 @@ def bulk_radius(jacobian: Jacobian, rng: np.random.Generator) -> float:
 
 
 def growth(
-    step: Callable[[np.ndarray], np.ndarray], vector: np.ndarray, steps: int, tolerance: float = 0
+    step: Callable[[np.ndarray], np.ndarray],
+    vector: np.ndarray,
+    steps: int,
+    tolerance: float = 0,
+    scale: float = 0,
 ) -> float:
-    """By power iteration. Steps are taken in pairs, since the rate may have either sign."""
+    """By power iteration. Steps are taken in pairs, since the rate may have either sign.
+
+    A vector that falls far below `scale`, the size of the entries, holds only rounding errors.
+    """
     rates: list[float] = []
     vector = vector / tall.length(vector)
     for _ in range(steps // 2):
         vector = step(step(vector))
         rates.append(tall.length(vector))
-        if not rates[-1] > 1e-12 * max(rates):
+        if not rates[-1] > 1e-12 * max(scale**2, *rates):
             return 0.0
         vector /= rates[-1]
         if len(rates) > 2 and np.ptp(rates[-3:]) < tolerance * rates[-1]:
