@@ -153,6 +153,8 @@ class Numbers:
 
     def _count(self, stop: Expr, cases: Cases, start: Expr = ex.ZERO) -> np.ndarray:
         low, high = self.known(start, cases).min(), self.known(stop, cases).max()
+        if math.isnan(high - low):
+            raise UnsupportedError("this law has an argument that is not a number", stop.span)
         if high - low > MAX_ROWS:
             raise UnsupportedError("this has too many values to average over", stop.span)
         return self.constants(np.arange(low, high))

@@ -30,6 +30,7 @@ class Setting:
 
     model: FactorGraph
     given: Mapping[str, np.ndarray] = field(default_factory=dict)
+    large: float = LARGE
 
     @classmethod
     def of(
@@ -125,7 +126,7 @@ class Setting:
                 next(iter(self.model.declarations.values())).span,
                 "declare the size that grows, as in `param N: large = 10000`",
             )
-        return LARGE / float(self.value(large[0].name))
+        return self.large / float(self.value(large[0].name))
 
     def _store(self, as_teacher: bool, scale: float, stop: Declaration | None = None) -> Store:
         store = Store(self.model)

@@ -21,7 +21,7 @@ from fgdsl.theory.stability.derivation import Derivation, Mode, interpolate
 from fgdsl.theory.stability.growth import KINDS, InformativeError, Kind, Rates
 from fgdsl.theory.stability.power_law import NOT_A_PRODUCT, PowerLaw
 from fgdsl.theory.stability.probes import Probes
-from fgdsl.theory.stability.rates import rates_of
+from fgdsl.theory.stability.rates import rates_of, with_limit
 from fgdsl.theory.stability.relations import relation
 
 _INFORMATIVE = "a closed form needs an uninformative fixed point, and there is none"
@@ -47,7 +47,7 @@ class Conditions:
 
 def conditions_of(setting: Setting) -> Conditions:
     try:
-        rates = rates_of(setting, may_sample=False)
+        rates = with_limit(setting, rates_of(setting, may_sample=False))
     except InformativeError:
         return Conditions(note=_INFORMATIVE)
     if rates.fixed_point not in ("uninformative", "homogeneous" if rates.is_dense else None):

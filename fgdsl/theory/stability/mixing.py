@@ -20,7 +20,7 @@ from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store
 from fgdsl.solve.local import Local, channel_of
-from fgdsl.theory.ensemble.cases import Cases, Numbers, normal_rule
+from fgdsl.theory.ensemble.cases import Cases, Numbers, distinct, normal_rule
 from fgdsl.theory.ensemble.local import (
     Part,
     Scope,
@@ -78,10 +78,13 @@ def mixing_rates(setting: Setting) -> Rates:
     outcomes = _drawn(
         teacher, Cases(weights, {Z: scores * np.sqrt(spread)}), form.on_rows, _NOISE_POINTS
     )
-    channel = _channel(setting.student, form.on_rows, outcomes)
+    # The student never sees the true sum, so outcomes that differ only there share one answer.
+    seen = [column for key, column in outcomes.columns.items() if key != Z]
+    kind, first = distinct(seen, len(outcomes))
+    channel = _channel(setting.student, form.on_rows, outcomes.take(first))
     for _ in range(_ITERATIONS):
         width = columns * gain * (chance @ variances)
-        log_z, g, slope = channel.around(np.zeros(len(outcomes)), width)[:3]
+        log_z, g, slope = (part[kind] for part in channel.around(np.zeros(len(first)), width)[:3])
         if not np.isfinite(log_z).all():
             raise no_ensemble(form.channel, "has outcomes that the student rules out", "add noise")
         if outcomes.chance @ g**2 * width > _ZERO:
@@ -95,9 +98,9 @@ def mixing_rates(setting: Setting) -> Rates:
     bend = outcomes.chance @ (slope * (outcomes.columns[Z] ** 2 - spread)) / spread**2
     mean = rows * columns * overlap**2 * (chance @ (variances * truth**2)) * abs(bend)
     variance = rows * columns * gain**2 * (chance @ variances**2) * (outcomes.chance @ slope**2)
-    return Rates(
-        float(mean), float(variance), "uninformative" if setting.is_optimal else "homogeneous"
-    )
+    if setting.is_optimal:  # The two are equal, and the variance has the smoother integrand.
+        return Rates(float(variance), float(variance), "uninformative")
+    return Rates(float(mean), float(variance), "homogeneous")
 
 
 class _Form:

@@ -27,7 +27,7 @@ class PowerLaw:
     """Each param p may appear as a power of p, and as a power of p - 1."""
 
     def __init__(self, probes: Probes) -> None:
-        self._base, self._rates = probes.checks[0]
+        self._probes, (self._base, self._rates) = probes, probes.checks[0]
         self._nearby: dict[str, list[tuple[float, Rates]]] = {}
         for key, value in self._base.items():
             tried = [value + 1, value + 2] if key in probes.counts else [0.8 * value, 0.55 * value]
@@ -52,7 +52,19 @@ class PowerLaw:
         period = math.lcm(*(power.denominator for power in powers.values()))
         product = sympy.Mul(*(base ** int(power * period) for base, power in powers.items()))
         size = number_at(product, self._base).real
+        self._check_at_threshold(rate, powers)
         return [Mode(_constant(rate**period / abs(size), period) * product, period)]
+
+    def _check_at_threshold(self, rate: float, powers: dict[Any, Fraction]) -> None:
+        """Any rate is nearly a power while it is small, so add the points where this one is 1."""
+        for key in self._probes.reals:
+            if power := powers[sympy.Symbol(key)]:
+                value = self._base[key] * rate ** float(-1 / power)
+                point = self._base | {
+                    key: round(value) if isinstance(self._base[key], int) else value
+                }
+                if rates := self._probes.rates(point):
+                    self._probes.checks.append((point, rates))
 
 
 def _constant(value: float, period: int) -> Any:

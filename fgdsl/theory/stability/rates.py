@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fgdsl.errors import UnsupportedError
+from fgdsl.errors import FgdslError, UnsupportedError
 from fgdsl.ir import expr as ex
 from fgdsl.theory.ensemble.cases import Numbers
 from fgdsl.theory.ensemble.local import no_ensemble
@@ -25,6 +25,7 @@ from fgdsl.theory.stability.population import sampled_rates
 # cross serves where only the prior's first two moments matter, which is the usual case.
 _STENCILS = (Stencil(), Stencil(math.sqrt(2))), (Stencil(points=24), Stencil(points=32))
 DENSE_ERROR = 1e-4  # Terms in 1 / sqrt(LARGE) remain, and so does the error of quadrature.
+_DRIFT = 0.03  # Well below the change in log N over a factor of 16.
 
 
 def rates_of(setting: Setting, near: Rates | None = None, may_sample: bool = True) -> Rates:
@@ -37,6 +38,22 @@ def rates_of(setting: Setting, near: Rates | None = None, may_sample: bool = Tru
     if not math.isfinite(rates.mean + rates.variance):
         raise _no_fixed_point()
     return rates
+
+
+def with_limit(setting: Setting, rates: Rates) -> Rates:
+    """Refuse rates that still move with the large size, as they do if degrees grow like log N."""
+    try:
+        before = rates_of(replace(setting, large=setting.large / 16), rates, may_sample=False)
+    except (FgdslError, LostError):
+        return rates
+    if math.isclose(before.largest, rates.largest, rel_tol=_DRIFT, abs_tol=DENSE_ERROR):
+        return rates
+    size = next(d for d in setting.model.with_role("param") if d.kind == "large")
+    raise UnsupportedError(
+        f"the growth rate keeps changing as `{size.name}` grows, so it has no large limit",
+        size.span,
+        "keep mean degrees fixed, and scale weak terms by `1 / N` or `1 / sqrt(N)`",
+    )
 
 
 def _on_trees(structure: Structure, near: np.ndarray | None, may_sample: bool) -> Rates:

@@ -11,7 +11,7 @@ from fgdsl.theory.stability.conditions import Conditions, conditions_of
 from fgdsl.theory.stability.crossings import Crossing, Scan
 from fgdsl.theory.stability.fixed_point import LostError
 from fgdsl.theory.stability.growth import InformativeError, Rates
-from fgdsl.theory.stability.rates import rates_of
+from fgdsl.theory.stability.rates import rates_of, with_limit
 
 _NOTHING = 1e-12  # A rate that is zero but for rounding.
 
@@ -22,7 +22,7 @@ class Stability:
 
     @cached_property
     def rates(self) -> Rates:
-        return rates_of(self.setting)
+        return with_limit(self.setting, rates_of(self.setting))
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -51,6 +51,8 @@ def instabilities(setting: Setting, key: str, low: float, high: float) -> Instab
             f"the fixed point cannot be followed from {key} = {low:g} to {high:g}",
             hint="narrow the range, and keep it clear of values at which the model jumps",
         ) from None
+    value, nearest = min(scan.seen.items(), key=lambda item: abs(item[1].largest - 1))
+    with_limit(setting.at({key: value}), nearest)
     crossings, notes = branch.crossings, []
     seen = scan.seen.values()
     is_informative = all(rates.fixed_point != "uninformative" for rates in seen)
