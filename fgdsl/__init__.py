@@ -28,6 +28,6 @@ __all__ = [
     "load",
     "models",
     "parse",
-    "thresholds",
     "spectrum",
+    "thresholds",
 ]

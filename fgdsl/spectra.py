@@ -94,11 +94,16 @@ def of_model(
         found.converged, found.drawn = point.converged, drawn
         found.remarks += point.notes
         found.notes["percolation_threshold"] = "it is a property of a bare graph"
-        if point.counts_groups:
+        if point.stated_groups:
             found.groups = analysis.groups
+            if 1 < found.groups < point.stated_groups:
+                found.remarks.append(
+                    f"the model has {point.stated_groups} groups; the others are absent, or too "
+                    "faint at this size to leave the bulk"
+                )
         else:
             found.notes["groups"] = (
-                "they are counted at the uninformative point of an observed graph"
+                "they are counted at the uninformative point of one variable with an observed graph"
             )
         with clock.stage("score"):
             beliefs = point.estimate(analysis, rng)

@@ -61,3 +61,20 @@ def test_a_rate_that_drifts_with_the_size_is_refused(degree):
         _ = fgdsl.thresholds(model, vary="c", between=(0.01, 9)).stability
     with pytest.raises(fgdsl.UnsupportedError, match="keeps changing"):
         _ = fgdsl.linearize(model).condition
+
+
+@pytest.mark.parametrize(
+    ("law", "expected"),
+    [
+        ("Uniform(0.3 * s[i] * s[j] - 1, 0.3 * s[i] * s[j] + 1)", 1 / 0.3),
+        ("Uniform(0, 1) if s[i] == s[j] else Uniform(0, 3)", 2),
+        (
+            "Exponential(1) if s[i] == s[j] else Uniform(0, 1)",
+            1 / (1 - 2 * math.log(2 / (1 + math.exp(-1)))),
+        ),
+    ],
+)
+def test_edge_data_whose_density_jumps(law, expected):
+    text = f"graph G[i < j in N] ~ Bernoulli(c / N)\nobserve y[(i, j) in G] ~ {law}"
+    found = fgdsl.thresholds(fgdsl.parse(SIZES + SPINS + text), vary="c", between=(1, 9))
+    assert abs(found.stability - expected) < found.errors["stability"] < 5e-3 * expected

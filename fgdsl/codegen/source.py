@@ -10,6 +10,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -167,7 +168,7 @@ class Code:
         name: str,
         size: Int,
         term: Callable[[Int], Sym],
-        combine: Callable[[Sym, Sym], Sym] = Sym.__add__,
+        combine: Callable[[Sym, Sym], Sym] = operator.add,
         start: Sym | None = None,
     ) -> Sym:
         """The terms combined, starting from the identity `start`; by default, their sum."""
@@ -188,3 +189,16 @@ class Code:
             yield True
         with self.block("else"):
             yield False
+
+
+class Eager(Code):
+    """Runs an update on arrays, instead of writing it."""
+
+    def __init__(self) -> None:
+        super().__init__(unrolled=True)
+
+    def let(self, name: str, value: Any) -> Any:
+        return value
+
+    def vector(self, name: str, size: Int) -> Any:
+        return {}

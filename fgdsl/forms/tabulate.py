@@ -14,7 +14,7 @@ import numpy as np
 
 from fgdsl.errors import UnsupportedError
 from fgdsl.forms.classify import classify, split
-from fgdsl.forms.problem import MAX_TABLE, MAX_TABULATED, Block
+from fgdsl.forms.discrete.problem import MAX_TABLE, MAX_TABULATED, Block
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import CHUNK, axis_counts, branch_taken, evaluate, expand, locate
 from fgdsl.ir.expr import Expr

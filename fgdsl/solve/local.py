@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fgdsl.codegen import local as writer
 from fgdsl.codegen.equation import Equation
-from fgdsl.codegen.local_equations import equations
-from fgdsl.forms import shape
-from fgdsl.forms.pieces import pieces_of
-from fgdsl.forms.weight import Lattice, Weight, channel_weight, prior_weight, unary_families
+from fgdsl.codegen.local import functions as writer
+from fgdsl.codegen.local.equations import equations
+from fgdsl.forms.local import shape
+from fgdsl.forms.local.pieces import pieces_of
+from fgdsl.forms.local.weight import Lattice, Weight, channel_weight, prior_weight, unary_families
 from fgdsl.ir.expr import Expr, Index
 from fgdsl.ir.frame import Frame
 from fgdsl.ir.model import Declaration

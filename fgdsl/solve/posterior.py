@@ -29,9 +29,9 @@ def _recognisers(store: Store) -> Iterator[Callable[[Store, Options], Route | No
     """
     model = store.model
     if any(domain(store, variable) is None for variable in model.with_role("var")):
-        from fgdsl.solve import grid, quadrature
+        from fgdsl.solve.quadrature import grid, separate
 
-        yield from (quadrature.recognise, grid.recognise)
+        yield from (separate.recognise, grid.recognise)
     if any(
         len(family.entry.args) > 1 for family in (*model.observations, *model.with_role("factor"))
     ):

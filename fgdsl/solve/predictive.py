@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fgdsl.distributions import moments
-from fgdsl.forms.kinks import X, degree, freeze
-from fgdsl.forms.pieces import HI, LO, cut_into_cells
-from fgdsl.forms.plain import plain
+from fgdsl.forms.local.kinks import X, degree, freeze
+from fgdsl.forms.local.pieces import HI, LO, cut_into_cells
+from fgdsl.forms.local.plain import plain
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.expr import Expr

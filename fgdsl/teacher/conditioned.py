@@ -9,7 +9,7 @@ import numpy as np
 
 from fgdsl.distributions import domain
 from fgdsl.errors import ContradictionError, UnsupportedError
-from fgdsl.forms.lowering import lower
+from fgdsl.forms.discrete.lowering import lower
 from fgdsl.ir.evaluate import locate
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store

@@ -15,7 +15,7 @@ import numpy as np
 
 from fgdsl.errors import ContradictionError, UnsupportedError
 from fgdsl.forms.classify import split
-from fgdsl.forms.problem import MAX_TABLE, Group, Problem, Tables
+from fgdsl.forms.discrete.problem import MAX_TABLE, Group, Problem, Tables
 from fgdsl.ir.evaluate import CHUNK
 
 _MAX_SHORTCUT = 1 << 12  # Entries in the table that removes an inner node of a path.

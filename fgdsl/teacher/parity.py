@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fgdsl.errors import ContradictionError, UnsupportedError
-from fgdsl.forms.problem import Problem, Reductions, Tables
+from fgdsl.forms.discrete.problem import Problem, Reductions, Tables
 from fgdsl.ir.functions import TRANSFORMS
 
 _MAX_TABLE_KINDS = 4096

@@ -21,7 +21,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from fgdsl.errors import UnsupportedError
-from fgdsl.forms.linear_matrix import Matrix
+from fgdsl.forms.linear.matrix import Matrix
 from fgdsl.ir.products import multiply
 from fgdsl.solve import lowrank
 from fgdsl.solve.linear.beliefs import variable_beliefs
@@ -107,7 +107,7 @@ class Tap:
 class Dense:
     """What the two dense forms share."""
 
-    converged, counts_groups = True, False
+    converged, stated_groups = True, None
     jacobian: Tap
 
     @property
@@ -180,10 +180,12 @@ class LowRank(Dense):
             return {}
         (signal,), engine = analysis.signals, self._engine
         span, known = np.linalg.qr(signal.patterns.T)[0], signal.snr / (1 + signal.snr)
+        weights = abs(signal.values) - signal.radius  # One near the bulk may be there by chance.
 
         def climb(pattern: np.ndarray) -> tuple[float, dict[str, Belief]]:
             for _ in range(_ROUNDS if len(signal.values) > 1 else 1):
-                parts = zip(self._by_side(span @ (pattern @ span)), self._covariances, strict=True)
+                within = self._by_side(span @ (weights * (pattern @ span)))
+                parts = zip(within, self._covariances, strict=True)
                 moves = [math.sqrt(known) * _spread_as(part, c.mean(axis=0)) for part, c in parts]
                 self._iterate_from(moves, [(1 - known) * c for c in self._covariances])
                 moved = zip(engine.sides, self._centres, strict=True)

@@ -83,7 +83,9 @@ class Sparse:
         self.point, self._model = point, instance.store.model
         self.converged, self.notes = point.converged, point.notes
         self._observes_a_graph = any(d.role == "graph" for d in self._model.observations)
-        self.counts_groups = self._observes_a_graph and point.is_uninformative
+        states = [b.states for n, b in point.problem.blocks.items() if n in self._model.hidden]
+        counts = self._observes_a_graph and point.is_uninformative and len(states) == 1
+        self.stated_groups = states[0] if counts else None
 
     @functools.cached_property
     def jacobian(self) -> Jacobian:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import RATIOS, width
+from fgdsl.codegen.bp.arithmetic import RATIOS, width
 from fgdsl.data.instance import Instance
 from fgdsl.forms import Block
 from fgdsl.solve.bp import BeliefPropagation

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fgdsl.codegen import updates
-from fgdsl.codegen.arithmetic import width
-from fgdsl.codegen.source import Code
-from fgdsl.codegen.structure import Column
-from fgdsl.codegen.tangent import STEP, TANGENTS
+from fgdsl.codegen.bp import updates
+from fgdsl.codegen.bp.arithmetic import width
+from fgdsl.codegen.bp.structure import Column
+from fgdsl.codegen.bp.tangent import STEP, TANGENTS
+from fgdsl.codegen.source import Eager
 from fgdsl.forms import Field
 from fgdsl.solve.bp.engine import Kernel
 from fgdsl.solve.bp.fields import SharedField
@@ -121,16 +121,6 @@ def _seats(
     return Seats(number, places, firsts, stored, np.sqrt(cavities))
 
 
-class _Arrays(Code):
-    """Runs an update on arrays, instead of writing it."""
-
-    def __init__(self) -> None:
-        super().__init__(unrolled=True)
-
-    def let(self, name: str, value: Any) -> Any:
-        return value
-
-
 def _fields(point: FixedPoint) -> Fields | None:
     parts = [_field(point, field) for field in point.problem.fields]
     if not parts:
@@ -143,7 +133,7 @@ def _fields(point: FixedPoint) -> Fields | None:
 
 def _field(point: FixedPoint, field: Field) -> Fields:
     """A node's field is linear in the shared numbers and in its own marginal, each taken alone."""
-    shared, code = SharedField(field), _Arrays()
+    shared, code = SharedField(field), Eager()
     count = shared.parts[-1].stop
 
     def features(basis: Any, weights: Any) -> np.ndarray:

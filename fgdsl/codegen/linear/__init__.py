@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fgdsl.codegen import local
+from fgdsl.codegen.local import functions as local
 
 _PLACEHOLDERS = re.compile(r"^from fgdsl\.codegen\.linear\.placeholders import .*$", re.MULTILINE)
 _LAYOUT = re.compile(r"^from fgdsl\.codegen\.linear\.layout import (\([^)]*\)|.*)$", re.MULTILINE)

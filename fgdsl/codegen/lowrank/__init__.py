@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from fgdsl.codegen.lowrank.nodes import Node, node_source, tension_rows
 from fgdsl.codegen.lowrank.strips import STRIP, WEIGHTS, strip_source
-from fgdsl.forms.operands import Operands
+from fgdsl.forms.lowrank.operands import Operands
 
 __all__ = ["STRIP", "WEIGHTS", "Node", "module_source", "tension_rows"]
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable
 
 from fgdsl.codegen import scalar
-from fgdsl.forms.operands import Operands
+from fgdsl.forms.lowrank.operands import Operands
 
 STRIP = 8  # The most rows taken at a time. Each load of a vector serves an entry of every one.
 WEIGHTS = ("score", "reaction", "curvature", "base")

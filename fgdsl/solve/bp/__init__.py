@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import RATIOS
-from fgdsl.codegen.kernels import kernel_source
-from fgdsl.codegen.structure import Structure
+from fgdsl.codegen.bp.arithmetic import RATIOS
+from fgdsl.codegen.bp.kernels import kernel_source
+from fgdsl.codegen.bp.structure import Structure
 from fgdsl.data.instance import Instance
 from fgdsl.errors import FgdslError
 from fgdsl.forms import lower
-from fgdsl.forms.weight import has_gaps
+from fgdsl.forms.local.weight import has_gaps
 from fgdsl.ir.store import Store
 from fgdsl.solve.bp.equations import NODE_UPDATE, factor_update, field_update
 from fgdsl.solve.bp.plan import make_plan

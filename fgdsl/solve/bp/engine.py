@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import Arithmetic, Ratios, width
-from fgdsl.codegen.kernels import kernel_source, scratch_size
+from fgdsl.codegen.bp.arithmetic import Arithmetic, Ratios, width
+from fgdsl.codegen.bp.kernels import kernel_source, scratch_size
+from fgdsl.codegen.bp.structure import Column
 from fgdsl.codegen.loader import compiled
-from fgdsl.codegen.structure import Column
 from fgdsl.solve.bp import loops
 from fgdsl.solve.bp.fields import SharedField
 from fgdsl.solve.bp.tiles import Batch, Layout

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
+from fgdsl.codegen.bp.structure import Structure
 from fgdsl.codegen.equation import Equation
-from fgdsl.codegen.structure import Structure
 from fgdsl.forms import Field, Reductions
-from fgdsl.forms.problem import Group
+from fgdsl.forms.discrete.problem import Group
 
 _SHOWN_TABLES = 3
 _SHOWN_ENTRIES = 64

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from fgdsl.codegen.bp.structure import Column
 from fgdsl.codegen.primitives import at, larger, smaller
-from fgdsl.codegen.structure import Column
 from fgdsl.jit import jit
 
 _COUNT, _ARITY, _NODE, _MESSAGE, _STATES = (

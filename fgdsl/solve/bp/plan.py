@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgdsl.codegen.structure import MAX_UNROLLED_ARITY, Structure
+from fgdsl.codegen.bp.structure import MAX_UNROLLED_ARITY, Structure
 from fgdsl.forms import Field, Problem, Reductions, Side, Tables
-from fgdsl.forms.problem import Group, flat_scopes
+from fgdsl.forms.discrete.problem import Group, flat_scopes
 
 # Unrolling is paid for in compile time, which these bound. A cost of 100 is about two seconds.
 MAX_UNROLLED_COST = 128

@@ -9,8 +9,8 @@ import numpy as np
 from fgdsl.distributions import moments
 from fgdsl.forms import Problem, Tables
 from fgdsl.forms.classify import split
-from fgdsl.forms.merge import inside_hosts
-from fgdsl.forms.reduction import CountedFactor, Counter, as_counters
+from fgdsl.forms.discrete.merge import inside_hosts
+from fgdsl.forms.discrete.reduction import CountedFactor, Counter, as_counters
 from fgdsl.forms.tabulate import Piece, Tabulator, TooLargeError
 from fgdsl.forms.terms import canonical
 from fgdsl.ir.evaluate import locate

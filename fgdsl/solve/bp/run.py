@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import LOGS, RATIOS, Arithmetic
+from fgdsl.codegen.bp.arithmetic import LOGS, RATIOS, Arithmetic
 from fgdsl.data.instance import Instance
 from fgdsl.forms import Block, Problem
 from fgdsl.solve.bp import loops

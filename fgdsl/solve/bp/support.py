@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import MAXIMA
+from fgdsl.codegen.bp.arithmetic import MAXIMA
 from fgdsl.errors import ContradictionError
 from fgdsl.forms import Block, Tables
-from fgdsl.forms.problem import Group
+from fgdsl.forms.discrete.problem import Group
 from fgdsl.solve.bp import loops
 from fgdsl.solve.bp.engine import Engine
 from fgdsl.solve.bp.tiles import Layout

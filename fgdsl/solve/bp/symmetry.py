@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import MAXIMA
+from fgdsl.codegen.bp.arithmetic import MAXIMA
 from fgdsl.forms import Block, Reductions
 from fgdsl.ir import expr as ex
 from fgdsl.ir.model import FactorGraph

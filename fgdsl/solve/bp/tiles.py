@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import width
-from fgdsl.codegen.structure import Column, Structure
+from fgdsl.codegen.bp.arithmetic import width
+from fgdsl.codegen.bp.structure import Column, Structure
 from fgdsl.errors import UnsupportedError
 from fgdsl.forms import Block, Problem, Reductions, Side
 from fgdsl.forms.classify import split
-from fgdsl.forms.problem import Group
+from fgdsl.forms.discrete.problem import Group
 from fgdsl.ir.evaluate import CHUNK
 from fgdsl.solve.bp.plan import Plan
 

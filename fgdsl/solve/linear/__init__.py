@@ -8,14 +8,14 @@ import numpy as np
 
 from fgdsl.distributions import domain
 from fgdsl.errors import UnsupportedError
-from fgdsl.forms.separable import MAX_RANK
+from fgdsl.forms.discrete.separable import MAX_RANK
 from fgdsl.ir import expr as ex
 from fgdsl.ir.store import Store
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import Route
 
 if TYPE_CHECKING:
-    from fgdsl.forms.linear import Channel, LinearForm
+    from fgdsl.forms.linear.form import Channel, LinearForm
 
 METHODS = ("rbp", "amp", "vamp", "swamp")
 # Exact BP on a sum of discrete variables is tried first if a row costs this little, or all do.
@@ -30,8 +30,8 @@ def recognise(store: Store, options: Options) -> Route | None:
     bp_may_serve = options.method == "auto" and _is_discrete(store)
     if bp_may_serve and not _has_plain_sum(store):
         return None
-    from fgdsl.forms.linear import LinearForm
-    from fgdsl.forms.weight import sole_entry
+    from fgdsl.forms.linear.form import LinearForm
+    from fgdsl.forms.local.weight import sole_entry
     from fgdsl.solve.linear.route import LinearRoute
 
     try:

@@ -6,9 +6,9 @@ import numpy as np
 
 from fgdsl.distributions import domain
 from fgdsl.errors import FgdslError
-from fgdsl.forms.linear import Z
-from fgdsl.forms.linear_matrix import affine
-from fgdsl.forms.weight import has_gaps
+from fgdsl.forms.linear.form import Z
+from fgdsl.forms.linear.matrix import affine
+from fgdsl.forms.local.weight import has_gaps
 from fgdsl.ir.evaluate import evaluate, locate
 from fgdsl.ir.model import Declaration
 from fgdsl.solve.linear.solver import Solver

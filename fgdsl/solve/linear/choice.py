@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from fgdsl.errors import UnsupportedError
-from fgdsl.forms.linear_matrix import as_dense, is_dense
+from fgdsl.forms.linear.matrix import as_dense, is_dense
 from fgdsl.solve.linear import amp, swept
 from fgdsl.solve.linear.energy import Energy
 from fgdsl.solve.linear.problem import Problem

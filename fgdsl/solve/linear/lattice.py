@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fgdsl.forms.linear_matrix import Matrix, is_dense
-from fgdsl.forms.weight import Lattice
+from fgdsl.forms.linear.matrix import Matrix, is_dense
+from fgdsl.forms.local.weight import Lattice
 from fgdsl.solve.local import Local
 
 _SAMPLE = 64  # Rows, and columns.

@@ -10,9 +10,9 @@ import numpy as np
 
 from fgdsl.codegen.linear import with_loops
 from fgdsl.errors import ContradictionError, FgdslError
-from fgdsl.forms.linear import Channel, LinearForm, Z
-from fgdsl.forms.linear_matrix import Matrix, affine, is_dense, stack
-from fgdsl.forms.linear_quadratic import Couplings
+from fgdsl.forms.linear.form import Channel, LinearForm, Z
+from fgdsl.forms.linear.matrix import Matrix, affine, is_dense, stack
+from fgdsl.forms.linear.quadratic import Couplings
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.model import Declaration

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fgdsl.codegen.loader import compiled
-from fgdsl.forms.linear_matrix import as_sparse
+from fgdsl.forms.linear.matrix import as_sparse
 from fgdsl.jit import jit
 from fgdsl.solve.linear.energy import Energy, as_quadratic, improper
 from fgdsl.solve.linear.problem import Problem

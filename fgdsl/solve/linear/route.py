@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.forms.linear import LINK, LinearForm
+from fgdsl.forms.linear.form import LINK, LinearForm
 from fgdsl.solve.linear.equations import UPDATES
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import Description

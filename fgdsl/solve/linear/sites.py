@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fgdsl.codegen import linear, local
+from fgdsl.codegen import linear
 from fgdsl.codegen.loader import compiled, module_name
+from fgdsl.codegen.local import functions as local
 from fgdsl.solve.local import Local
 from fgdsl.solve.solution import Stopwatch
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fgdsl.codegen.loader import compiled
-from fgdsl.forms.linear_matrix import as_sparse
+from fgdsl.forms.linear.matrix import as_sparse
 from fgdsl.solve.linear.problem import Problem
 from fgdsl.solve.linear.solver import Solver, Start, amp_log_z
 

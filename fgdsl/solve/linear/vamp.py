@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fgdsl.forms.linear_matrix import as_dense
+from fgdsl.forms.linear.matrix import as_dense
 from fgdsl.solve.linear.covariance import Covariance, SharedCovariance
 from fgdsl.solve.linear.problem import Problem, squares_times
 from fgdsl.solve.linear.solver import Solver, Start, total

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fgdsl.data.instance import Instance
 from fgdsl.distributions import domain
 from fgdsl.errors import UnsupportedError
-from fgdsl.forms.pairs import Pairs, has_product, pair_families
+from fgdsl.forms.lowrank.pairs import Pairs, has_product, pair_families
 from fgdsl.ir import expr as ex
 from fgdsl.ir.model import Declaration
 from fgdsl.ir.store import Store

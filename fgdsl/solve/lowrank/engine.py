@@ -10,7 +10,7 @@ import numpy as np
 
 from fgdsl.codegen.loader import compiled
 from fgdsl.codegen.lowrank import STRIP, WEIGHTS, tension_rows
-from fgdsl.forms.expansion import not_finite
+from fgdsl.forms.lowrank.expansion import not_finite
 from fgdsl.solve.lowrank.plan import Plan
 from fgdsl.solve.threads import on_each_thread
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from fgdsl.codegen.lowrank import module_source
 from fgdsl.distributions import log_density, log_of
 from fgdsl.errors import UnsupportedError
-from fgdsl.forms.bilinear import as_bilinear
-from fgdsl.forms.expansion import expand
-from fgdsl.forms.operands import Operands, is_cheap, on_all_pairs
-from fgdsl.forms.pairs import Pairs
-from fgdsl.forms.weight import hidden_refs
+from fgdsl.forms.local.weight import hidden_refs
+from fgdsl.forms.lowrank.bilinear import as_bilinear
+from fgdsl.forms.lowrank.expansion import expand
+from fgdsl.forms.lowrank.operands import Operands, is_cheap, on_all_pairs
+from fgdsl.forms.lowrank.pairs import Pairs
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.frame import Frame

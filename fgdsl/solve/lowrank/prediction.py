@@ -6,11 +6,11 @@ import numpy as np
 
 from fgdsl.distributions import domain, moments
 from fgdsl.errors import FgdslError
-from fgdsl.forms.bilinear import as_bilinear
-from fgdsl.forms.expansion import features_of
-from fgdsl.forms.kinks import X, degree
-from fgdsl.forms.operands import strip_frame
-from fgdsl.forms.weight import has_gaps
+from fgdsl.forms.local.kinks import X, degree
+from fgdsl.forms.local.weight import has_gaps
+from fgdsl.forms.lowrank.bilinear import as_bilinear
+from fgdsl.forms.lowrank.expansion import features_of
+from fgdsl.forms.lowrank.operands import strip_frame
 from fgdsl.ir import expr as ex
 from fgdsl.ir.evaluate import CHUNK, evaluate
 from fgdsl.ir.model import Declaration

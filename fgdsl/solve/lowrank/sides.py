@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from fgdsl.codegen.lowrank import Node, denoisers
-from fgdsl.forms.bilinear import Basis
-from fgdsl.forms.pairs import End
+from fgdsl.forms.lowrank.bilinear import Basis
+from fgdsl.forms.lowrank.pairs import End
 from fgdsl.solve.local import Local
 
 MEAN_FIELD = "mean field among its entries"

@@ -33,6 +33,8 @@ Regime = Literal["sparse", "dense", "field"]
 TYPE = ex.Index("type")
 _WEAK = 0.1  # The largest log-weight that one of very many factors may have.
 _POINTS = {"smooth": 128, "normal": 32, "stepped": 4096}
+_ROUGH_ENTRIES = 1 << 18  # Of all the tables of a family, where an integrand may jump.
+_JUMP = 8.0  # The error that one jump causes, times the number of points.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,7 @@ class Factors:
     counts: np.ndarray  # (slots, rows): how many meet one node of that type, at that slot.
     kind: np.ndarray
     tables: np.ndarray  # (kinds, *states at each slot)
+    error: float = 0.0  # Of the quadrature over outcomes, where that is not negligible.
 
 
 @dataclass(frozen=True)
@@ -214,9 +217,14 @@ class _Tabulation:
             raise no_ensemble(self.family.declaration, "is sparse, on continuous variables", hint)
         if regime == "field":
             log_weight, count = log_weight * (count / sizes[0]), sizes[0]
-        rows = self.tuples
-        for part in (part for part in parts if part.role != "factor"):
-            rows = self._with_outcomes(rows, part, regime == "dense")
+        rows, error, drawn = self.tuples, 0.0, [part for part in parts if part.role != "factor"]
+        for number, part in enumerate(drawn, 1):
+            points = self._points(part, regime == "dense")
+            if regime == "sparse" and self._is_rough(part):
+                if not any(map(is_continuous, drawn[number:])):
+                    points = max(points, _ROUGH_ENTRIES // (len(rows) * len(self.states)))
+                error += _JUMP / points
+            rows = self._with_outcomes(rows, part, regime == "dense", points)
         types = np.array([rows.columns[at_slot(TYPE, k)] for k in range(len(sizes))], int)
         counts = [
             teacher.limit(rows.chance * teacher.values(count / size, rows) / plate.types.chance[at])
@@ -230,7 +238,7 @@ class _Tabulation:
         ports = self._ports(regime, *(degrees or [None] * len(sizes)))
         declaration = self.family.declaration
         return Factors(
-            declaration, regime, ports, types, np.array(counts), kind, tables.reshape(shape)
+            declaration, regime, ports, types, np.array(counts), kind, tables.reshape(shape), error
         )
 
     def _tables(self, regime: Regime, logs: np.ndarray) -> np.ndarray:
@@ -246,15 +254,29 @@ class _Tabulation:
             )
         return logs if regime == "field" else np.expm1(logs)
 
-    def _with_outcomes(self, rows: Cases, part: Part, is_weak: bool) -> Cases:
+    def _is_rough(self, part: Part) -> bool:
+        """Whether a table may jump with the outcome, as where one state's support or peak ends."""
+        law = part.body
+        if not is_continuous(part):
+            return False
+        if part.column in self.steps or part.role != "observe":
+            return part.column in self.steps
+        is_normal = isinstance(law, ex.Law) and law.family == "Normal"
+        return not (is_normal and law.args[1].indices.isdisjoint(self.states.columns))
+
+    def _points(self, part: Part, is_weak: bool) -> int:
         is_normal = is_weak and isinstance(part.body, ex.Law) and part.body.family == "Normal"
-        rule = "stepped" if part.column in self.steps else "normal" if is_normal else "smooth"
+        return _POINTS[
+            "stepped" if part.column in self.steps else "normal" if is_normal else "smooth"
+        ]
+
+    def _with_outcomes(self, rows: Cases, part: Part, is_weak: bool, points: int) -> Cases:
         if not (is_weak and part.role == "observe"):
-            return self.teacher.draw(rows, part.column, part.body, _POINTS[rule])
+            return self.teacher.draw(rows, part.column, part.body, points)
         # Outcomes that are the same whatever the truth share their tables, and resolve any kink.
         truth = {key: ex.as_expr(rows.columns[key][0]) for key in self.states.columns}
         null = ex.substitute(part.body, truth)
-        rows = self.teacher.draw(rows, part.column, null, _POINTS[rule])
+        rows = self.teacher.draw(rows, part.column, null, points)
         ratio = ex.op("exp", part.log_weight - log_density(null, part.column))
         return rows.weighted(self.teacher.values(ratio, rows))
 

@@ -7,22 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fgdsl.codegen.arithmetic import Arithmetic
-from fgdsl.codegen.source import Code
-from fgdsl.codegen.updates import table
+from fgdsl.codegen.bp.arithmetic import Arithmetic
+from fgdsl.codegen.bp.updates import table
+from fgdsl.codegen.source import Eager
 from fgdsl.theory.ensemble.process import Regime
 
 _FLOOR = 1e-100  # Stands for a zero weight where a logarithm is needed.
-
-
-class _Eager(Code):
-    """A writer whose variables hold their values."""
-
-    def let(self, name: str, value: Any) -> Any:
-        return value
-
-    def vector(self, name: str, size: Any) -> Any:
-        return {}
 
 
 class _SumProduct(Arithmetic):
@@ -42,7 +32,7 @@ def messages(tables: np.ndarray, cavities: Sequence[np.ndarray]) -> list[np.ndar
     flat = tables.reshape(*tables.shape[: -len(states)], -1)
     *inputs, weights = (np.moveaxis(array, -1, 0) for array in (*cavities, flat))
     vectors: Any = inputs, weights
-    sent = table(_Eager(unrolled=True), _SumProduct(), states, *vectors)
+    sent = table(Eager(), _SumProduct(), states, *vectors)
     entries: Any = ([message[s] for s in range(q)] for message, q in zip(sent, states, strict=True))
     return [np.stack(np.broadcast_arrays(*message), axis=-1) for message in entries]
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fgdsl.forms.linear import Z
-from fgdsl.forms.polynomial import monomials, through_one_sum
+from fgdsl.forms.linear.form import Z
+from fgdsl.forms.linear.polynomial import monomials, through_one_sum
 from fgdsl.forms.terms import canonical
 from fgdsl.ir import expr as ex
 from fgdsl.ir.derivative import STEPS

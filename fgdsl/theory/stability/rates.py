@@ -74,8 +74,13 @@ def _on_trees(structure: Structure, near: np.ndarray | None, may_sample: bool) -
             raise
         if found.fixed_point != "uninformative":
             _refuse_kinks(structure, process)
+        found = replace(found, error=found.error + sum(each.error for each in process.factors))
         is_dense = any(factors.regime == "dense" for factors in process.factors)
-        return replace(found, error=DENSE_ERROR, is_dense=True) if is_dense else found
+        return (
+            replace(found, error=max(found.error, DENSE_ERROR), is_dense=True)
+            if is_dense
+            else found
+        )
 
     for coarse, fine in _STENCILS:
         process = process_of(structure, teacher, student, coarse)

@@ -1,0 +1,1 @@
+"""The source of denoisers and output functions."""

@@ -1,0 +1,1 @@
+"""Discrete factors as tables, counters and shared fields."""

@@ -1,0 +1,1 @@
+"""Factors that read their unknowns through one weighted sum, or through a quadratic."""

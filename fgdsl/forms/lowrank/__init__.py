@@ -1,0 +1,1 @@
+"""Factors with data on every pair, expanded in one bilinear term."""

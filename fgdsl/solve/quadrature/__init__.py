@@ -1,0 +1,1 @@
+"""Models whose continuous unknowns can be integrated out one at a time."""
