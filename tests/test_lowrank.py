@@ -206,6 +206,7 @@ def test_small_discrete_problems_go_to_bp():
         ("observe Y[i < j in N] ~ Normal(tanh(x[i]) * x[j], 1)", "one bilinear term"),
         ("observe Y[i < j in N] = sign(x[i] * x[j])", "cannot be expanded"),
         ("observe Y[i < j in N] ~ Bernoulli(sigmoid(30 * x[i] * x[j]))", "too strong"),
+        ("observe Y[i < j in N] ~ Poisson(exp(1 + 0.4 * x[i] * x[j]))", "too strong"),
         ("observe Y[i < j in N] ~ Normal(x[i] * x[j] + x[i], 1)", "swapped"),
     ],
 )

@@ -24,6 +24,7 @@ from fgdsl.ir.evaluate import evaluate
 from fgdsl.ir.expr import Expr
 
 _STRONG = 0.05  # The signal-to-noise ratio of one pair, past which its score is not mostly noise.
+_FAR_TAIL = 6  # Standard deviations. A product of two unknowns gets there on many pairs.
 _NEGLIGIBLE = 0.01  # The same ratio, for a shift in the point of expansion.
 
 
@@ -38,6 +39,7 @@ class Expansion:
     strength: float  # The root mean square of a pair's log-weight, less its base.
     information: float  # The signal-to-noise ratio of one pair.
     error: float  # The fraction of a large log-weight that the expansion leaves out.
+    overshoot: float  # The fraction by which it overrates the largest terms, which then run away.
     # Where one pair is informative, its squared score holds signal as well as noise, and the
     # reaction uses the noise's share, which is minus the curvature.
     reacts_by_curvature: bool
@@ -84,11 +86,20 @@ def expand(pairs: Pairs, term: Bilinear, left: Basis, right: Basis) -> Expansion
         return np.outer(steps, slope) + np.outer(steps**2 / 2, bend)
 
     typical = spread * np.array([-1.0, 1.0])
-    is_table = left.states is not None and right.states is not None
-    extremes = np.array([K.min(), K.max()]) if is_table else mean + 2 * typical
-    true = np.array([evaluate(store, at(formula, x), sample) - g for x in extremes])
-    kept, strength = expanded(extremes - origin), _rms(expanded(typical))
-    error = _rms(np.where(np.isfinite(true), true, 0) - kept) / (_rms(kept) or 1)
+    is_table, strength = (
+        left.states is not None and right.states is not None,
+        _rms(expanded(typical)),
+    )
+
+    def misfit(deviations: float) -> np.ndarray:
+        """The true log-weight less the expansion at two extremes, in units of the expansion."""
+        extremes = np.array([K.min(), K.max()]) if is_table else mean + deviations * typical
+        true = np.array([evaluate(store, at(formula, x), sample) - g for x in extremes])
+        kept = expanded(extremes - origin)
+        return (np.where(np.isfinite(true), true, 0) - kept) / (_rms(kept) or 1)
+
+    error = _rms(misfit(2))
+    overshoot = 0.0 if is_table else _rms(np.minimum(misfit(_FAR_TAIL), 0))
     if by_secants:
         curvature = _spread_out(pairs, curvature, score**2)
     scaled = (K - origin * unit) * widths
@@ -110,6 +121,7 @@ def expand(pairs: Pairs, term: Bilinear, left: Basis, right: Basis) -> Expansion
         strength,
         information * spread**2,
         error,
+        overshoot,
         bool(observed) and information * spread**2 > _STRONG * is_seen.mean(),
         not is_seen.all(),
         bool((bend == bend[:1]).all()),

@@ -19,6 +19,7 @@ from fgdsl.solve.lowrank.sides import MEAN_FIELD, Side
 from fgdsl.solve.solution import Belief
 
 _ROUGH, _USELESS = 0.1, 0.6  # Errors of the expansion that earn a note, and a refusal.
+_RUNAWAY = 0.35  # The overshoot that earns a refusal.
 
 
 class Plan:
@@ -33,10 +34,11 @@ class Plan:
         self.bases = self.sides[0].basis, self.sides[-1].basis
         self.term = as_bilinear(pairs, pairs.log_weight, *self.bases)
         self.expansion = expansion = expand(pairs, self.term, *self.bases)
-        if expansion.error > _USELESS and not expansion.by_secants:
+        runs_away = expansion.overshoot > _RUNAWAY
+        if (expansion.error > _USELESS or runs_away) and not expansion.by_secants:
             raise UnsupportedError(
                 "the pairs are too strong for a second-order expansion: it misses "
-                f"{expansion.error:.0%} of a pair's log-weight",
+                f"{max(expansion.error, expansion.overshoot):.0%} of a pair's log-weight",
                 pairs.span,
                 "use `Normal` noise, which is exact at any strength, or a weaker term",
             )
