@@ -198,3 +198,27 @@ def test_a_dense_signal_grows_as_the_square_of_the_bulk(name, params, count, gro
     assert all(scores["mse"] < mse for scores in found.scores.values())
     left, right = np.random.default_rng(0).normal(size=(2, operator.shape[0]))
     assert left @ (operator @ right) == pytest.approx((operator.T @ left) @ right)
+
+
+SPINS = "param N: large = 1000\nvar s[i in N] ~ Spin()\n"
+
+
+def test_a_degree_corrected_model_has_its_outlier():
+    text = (
+        "data w[i in N] ~ Uniform(0.5, 1.5)\n"
+        "graph G[i < j in N] ~ Bernoulli(9 * w[i] * w[j] * (1 + 0.5 * s[i] * s[j]) / N)"
+    )
+    found = fgdsl.spectrum(fgdsl.parse(SPINS + text, N=3000))
+    assert found.eigenvalues[0] == pytest.approx(9 * 13 / 12 / 4, rel=0.1)
+    assert found.scores["s"]["accuracy"] > 0.8
+
+
+def test_a_chance_eigenvalue_does_not_spoil_a_dense_estimate():
+    text = "observe Y[i < j in N] ~ Laplace(sqrt(8 / N) * s[i] * s[j], 2)"
+    assert fgdsl.spectrum(fgdsl.parse(SPINS + text)).scores["s"]["accuracy"] > 0.8
+
+
+def test_the_mirrored_outlier_of_two_sides_is_not_a_group():
+    text = "var t[a in N] ~ Spin()\ngraph G[i in N, a in N] ~ Bernoulli((8 + 5 * s[i] * t[a]) / N)"
+    found = fgdsl.spectrum(fgdsl.parse(SPINS + text))
+    assert (found.outliers, found.groups) == (2, None)

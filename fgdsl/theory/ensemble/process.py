@@ -33,7 +33,7 @@ Regime = Literal["sparse", "dense", "field"]
 TYPE = ex.Index("type")
 _WEAK = 0.1  # The largest log-weight that one of very many factors may have.
 _POINTS = {"smooth": 128, "normal": 32, "stepped": 4096}
-_ROUGH_ENTRIES = 1 << 18  # Of all the tables of a family, where an integrand may jump.
+_ROUGH_ENTRIES = 1 << 16  # Of all the tables of a family, where an integrand may jump.
 _JUMP = 8.0  # The error that one jump causes, times the number of points.
 
 
