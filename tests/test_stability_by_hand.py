@@ -78,3 +78,10 @@ def test_edge_data_whose_density_jumps(law, expected):
     text = f"graph G[i < j in N] ~ Bernoulli(c / N)\nobserve y[(i, j) in G] ~ {law}"
     found = fgdsl.thresholds(fgdsl.parse(SIZES + SPINS + text), vary="c", between=(1, 9))
     assert abs(found.stability - expected) < found.errors["stability"] < 5e-3 * expected
+
+
+def test_a_singular_channel_owns_up_to_its_error():
+    """The posterior mean of z² is |y| K1(|y|) / K0(|y|), whose variance is 1 / 1.461545."""
+    text = SIZES + SPINS + SUMS + "observe y[a in M] ~ Normal(0, abs(z[a]))"
+    found = fgdsl.thresholds(fgdsl.parse(text), vary="c", between=(1, 2))
+    assert abs(found.stability - 1.461545) < found.errors["stability"] < 0.05

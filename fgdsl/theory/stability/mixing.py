@@ -98,8 +98,10 @@ def mixing_rates(setting: Setting) -> Rates:
     bend = outcomes.chance @ (slope * (outcomes.columns[Z] ** 2 - spread)) / spread**2
     mean = rows * columns * overlap**2 * (chance @ (variances * truth**2)) * abs(bend)
     variance = rows * columns * gain**2 * (chance @ variances**2) * (outcomes.chance @ slope**2)
-    if setting.is_optimal:  # The two are equal, and the variance has the smoother integrand.
-        return Rates(float(variance), float(variance), "uninformative")
+    if setting.is_optimal:
+        # The two differ only by the error of quadrature, and the variance is the smoother.
+        error = abs(mean - variance) / variance if variance > _ZERO else 0
+        return Rates(float(variance), float(variance), "uninformative", float(error))
     return Rates(float(mean), float(variance), "homogeneous")
 
 

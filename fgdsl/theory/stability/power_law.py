@@ -28,6 +28,8 @@ class PowerLaw:
 
     def __init__(self, probes: Probes) -> None:
         self._probes, (self._base, self._rates) = probes, probes.checks[0]
+        if self._rates.error > 10 * DENSE_ERROR:
+            raise NoClosedFormError("the rate is not known closely enough to recognise one")
         self._nearby: dict[str, list[tuple[float, Rates]]] = {}
         for key, value in self._base.items():
             tried = [value + 1, value + 2] if key in probes.counts else [0.8 * value, 0.55 * value]

@@ -32,7 +32,7 @@ def rates_of(setting: Setting, near: Rates | None = None, may_sample: bool = Tru
     """With `near`, continue that fixed point, or raise LostError."""
     with np.errstate(all="ignore"):
         if channels(setting):
-            rates = replace(mixing_rates(setting), error=DENSE_ERROR, is_dense=True)
+            rates = _as_dense(mixing_rates(setting))
         else:
             rates = _on_trees(read(setting), near.state if near else None, may_sample)
     if not math.isfinite(rates.mean + rates.variance):
@@ -56,6 +56,10 @@ def with_limit(setting: Setting, rates: Rates) -> Rates:
     )
 
 
+def _as_dense(rates: Rates) -> Rates:
+    return replace(rates, error=max(rates.error, DENSE_ERROR), is_dense=True)
+
+
 def _on_trees(structure: Structure, near: np.ndarray | None, may_sample: bool) -> Rates:
     setting = structure.setting
     teacher, student = Numbers(setting.teacher), Numbers(setting.student)
@@ -76,11 +80,7 @@ def _on_trees(structure: Structure, near: np.ndarray | None, may_sample: bool) -
             _refuse_kinks(structure, process)
         found = replace(found, error=found.error + sum(each.error for each in process.factors))
         is_dense = any(factors.regime == "dense" for factors in process.factors)
-        return (
-            replace(found, error=max(found.error, DENSE_ERROR), is_dense=True)
-            if is_dense
-            else found
-        )
+        return _as_dense(found) if is_dense else found
 
     for coarse, fine in _STENCILS:
         process = process_of(structure, teacher, student, coarse)
