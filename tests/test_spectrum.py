@@ -222,3 +222,9 @@ def test_the_mirrored_outlier_of_two_sides_is_not_a_group():
     text = "var t[a in N] ~ Spin()\ngraph G[i in N, a in N] ~ Bernoulli((8 + 5 * s[i] * t[a]) / N)"
     found = fgdsl.spectrum(fgdsl.parse(SPINS + text))
     assert (found.outliers, found.groups) == (2, None)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_tall_matrix_has_no_spurious_outliers(seed):
+    found = fgdsl.spectrum(fgdsl.load("phase_retrieval", N=600, alpha=3), seed=seed)
+    assert found.eigenvalues == pytest.approx([6], rel=0.15)

@@ -217,11 +217,15 @@ class Linear(Dense):
         if not problem.is_even or route.form.quadratics or problem.is_flat.any():
             raise _informative()
         F, self._variance = problem.matrix, problem.prior_moments[1]
+        step, before = 1.0, 0.0
         for _ in range(_SETTLING):
             V = squares_times(F, self._variance)
             slope = -problem.channels.around(0, V)[2]
             self._A = -squares_times(F.T, slope)
-            self._variance = problem.priors.tilt(np.maximum(self._A, 0), 0)[2]
+            change = problem.priors.tilt(np.maximum(self._A, 0), 0)[2] - self._variance
+            if before * change.sum() < 0:  # With many rows, whole steps overshoot and never settle.
+                step /= 2
+            self._variance, before = self._variance + step * change, change.sum()
         halves = [
             Half(C[:, None, None], functools.partial(_on_column, W), R[:, None, None])
             for C, W, R in ((slope, F, V), (self._variance, F.T, -self._A))
