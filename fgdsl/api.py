@@ -281,7 +281,7 @@ def _solve(instance: Instance, options: Options, clock: Stopwatch, monitor: Moni
             return plain
     started = dataclasses.replace(instance, start=dict(instance.start), notes=[])
     with clock.stage("plan"):
-        from fgdsl.theory.instance import add_spectral_start
+        from fgdsl.theory.spectral.instance import add_spectral_start
 
         add_spectral_start(started, options)
     if plain is None:

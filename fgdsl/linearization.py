@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from scipy import sparse
     from scipy.sparse.linalg import LinearOperator
 
-    from fgdsl.theory.instance import Linearised
+    from fgdsl.theory.spectral.instance import Linearised
     from fgdsl.theory.stability.growth import Kind, Rates
     from fgdsl.theory.stability.summary import Stability
 

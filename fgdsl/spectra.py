@@ -20,8 +20,8 @@ from fgdsl.solve.scores import score, score_solution
 from fgdsl.solve.solution import Belief, Relabelling, Stopwatch
 
 if TYPE_CHECKING:
-    from fgdsl.theory.instance import Linearised
-    from fgdsl.theory.spectrum import Analysis
+    from fgdsl.theory.spectral.instance import Linearised
+    from fgdsl.theory.spectral.spectrum import Analysis
 
 _BARE_GRAPH = "param N\ngraph G[i < j in N]\nvar group[i in N] in {}"
 _NO_ESTIMATE = "no eigenvalue outside the bulk tells the values apart, so there is no estimate"
@@ -67,7 +67,7 @@ def at_fixed_point(
 ) -> tuple[Linearised, Instance, tuple[str, ...]]:
     """The linearised updates, their instance, and what was drawn."""
     with clock.stage("compile"):
-        from fgdsl.theory.instance import linearise
+        from fgdsl.theory.spectral.instance import linearise
 
     program = api.compile(model)
     if around is None:
@@ -116,7 +116,7 @@ def of_model(
 def _of_graph(graph: Any, truth: Any, groups: int | None, seed: int) -> Spectrum:
     clock, rng = Stopwatch(), _generator(seed)
     with clock.stage("compile"):
-        from fgdsl.theory.spectrum import analyse_graph, partition
+        from fgdsl.theory.spectral.spectrum import analyse_graph, partition
 
     with clock.stage("load"):
         instance = _bind_graph(graph, truth)

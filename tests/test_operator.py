@@ -7,8 +7,8 @@ from scipy.sparse.linalg import eigs
 import fgdsl
 from fgdsl.solve.bp import BeliefPropagation
 from fgdsl.solve.options import Options
-from fgdsl.theory import tangents, units
-from fgdsl.theory.point import uninformative
+from fgdsl.theory.spectral import tangents, units
+from fgdsl.theory.spectral.point import uninformative
 
 NODES = """
 param N = 60

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fgdsl.theory import tall, units
+from fgdsl.theory.spectral import tall, units
 
 _MAX_ROUNDS, _MAX_RENAMED = 50, 6
 _OVERFULL, _BY_FIT = 1.5, attrgetter("fit")

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgdsl.theory import tall
-from fgdsl.theory.jacobian import Jacobian, Operator
-from fgdsl.theory.reductions import reduced
+from fgdsl.theory.spectral import tall
+from fgdsl.theory.spectral.jacobian import Jacobian, Operator
+from fgdsl.theory.spectral.reductions import reduced
 
 _DENSE = 400  # Up to this size, computing every eigenvalue is quicker.
 _CHEAP = 10_000  # For a sparse operator below this size, one more starting vector costs little.

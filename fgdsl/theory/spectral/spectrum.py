@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgdsl.theory.jacobian import Factors, Jacobian
-from fgdsl.theory.outliers import Outliers, bulk_radius, edge, find_outliers
-from fgdsl.theory.reductions import Mode, modes, reduced
-from fgdsl.theory.rounding import Signal, cluster
+from fgdsl.theory.spectral.jacobian import Factors, Jacobian
+from fgdsl.theory.spectral.outliers import Outliers, bulk_radius, edge, find_outliers
+from fgdsl.theory.spectral.reductions import Mode, modes, reduced
+from fgdsl.theory.spectral.rounding import Signal, cluster
 
 _ONE_SIDED = 0.85  # A pattern is one-sided if this much of it survives adding up over the nodes.
 _HOPEFUL = 0.3  # The share of the usual margin beyond which an eigenvector is worth using.

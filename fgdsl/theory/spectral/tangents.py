@@ -18,9 +18,9 @@ from fgdsl.forms import Field
 from fgdsl.solve.bp.engine import Kernel
 from fgdsl.solve.bp.fields import SharedField
 from fgdsl.solve.bp.tiles import Batch
-from fgdsl.theory import units
-from fgdsl.theory.jacobian import Factors, Fields, Jacobian
-from fgdsl.theory.point import FixedPoint
+from fgdsl.theory.spectral import units
+from fgdsl.theory.spectral.jacobian import Factors, Fields, Jacobian
+from fgdsl.theory.spectral.point import FixedPoint
 
 _LEAST_WEIGHT = 1e-100  # Stands for zero, so that odds are finite.
 

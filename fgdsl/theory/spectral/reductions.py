@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from fgdsl.jit import jit, summing
-from fgdsl.theory import tall
-from fgdsl.theory.jacobian import Factors, Fields, Jacobian, Operator, stack
+from fgdsl.theory.spectral import tall
+from fgdsl.theory.spectral.jacobian import Factors, Fields, Jacobian, Operator, stack
 
 _TOLERANCE = 1e-9
 

@@ -33,10 +33,10 @@ from fgdsl.solve.lowrank.engine import Engine
 from fgdsl.solve.lowrank.start import first_moments
 from fgdsl.solve.lowrank.symmetry import find_symmetries
 from fgdsl.solve.solution import Belief, Rotation, Stopwatch, Symmetry
-from fgdsl.theory.jacobian import as_operator
-from fgdsl.theory.outliers import growth
-from fgdsl.theory.reductions import Mode
-from fgdsl.theory.spectrum import Analysis, analyse_modes
+from fgdsl.theory.spectral.jacobian import as_operator
+from fgdsl.theory.spectral.outliers import growth
+from fgdsl.theory.spectral.reductions import Mode
+from fgdsl.theory.spectral.spectrum import Analysis, analyse_modes
 
 _SETTLING, _ROUNDS = 12, 8
 _STILL = 0.15  # How far chance may move the means, in standard deviations.

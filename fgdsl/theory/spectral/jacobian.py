@@ -21,7 +21,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 from fgdsl.errors import UnsupportedError
-from fgdsl.theory import tall
+from fgdsl.theory.spectral import tall
 
 _MAX_ENTRIES = 1 << 28
 _NARROW = 12

@@ -19,16 +19,16 @@ from fgdsl.solve.options import Options
 from fgdsl.solve.posterior import choose_route
 from fgdsl.solve.route import Route
 from fgdsl.solve.solution import Belief, Symmetry
-from fgdsl.theory.jacobian import Jacobian
-from fgdsl.theory.outliers import bulk_radius
-from fgdsl.theory.point import FixedPoint, reached_by_run, uninformative
-from fgdsl.theory.reductions import IharaBass, modes
-from fgdsl.theory.rounding import best_naming, round_to_states
-from fgdsl.theory.spectrum import Analysis, analyse
-from fgdsl.theory.tangents import differentiate
+from fgdsl.theory.spectral.jacobian import Jacobian
+from fgdsl.theory.spectral.outliers import bulk_radius
+from fgdsl.theory.spectral.point import FixedPoint, reached_by_run, uninformative
+from fgdsl.theory.spectral.reductions import IharaBass, modes
+from fgdsl.theory.spectral.rounding import best_naming, round_to_states
+from fgdsl.theory.spectral.spectrum import Analysis, analyse
+from fgdsl.theory.spectral.tangents import differentiate
 
 if TYPE_CHECKING:
-    from fgdsl.theory.dense import Linear, LowRank
+    from fgdsl.theory.spectral.dense import Linear, LowRank
 
     Linearised: TypeAlias = "Sparse | LowRank | Linear"
 
@@ -49,7 +49,7 @@ def _of_route(route: Route, instance: Instance, options: Options, of_run: bool) 
     if of_run:
         hint = "a small discrete model can be run with `method='bp'`"
         raise UnsupportedError("a dense model is linearised only where it knows nothing", hint=hint)
-    from fgdsl.theory.dense import Linear, LowRank
+    from fgdsl.theory.spectral.dense import Linear, LowRank
 
     with np.errstate(all="ignore"):
         return LowRank(route) if isinstance(route, LowRankAmp) else Linear(route)

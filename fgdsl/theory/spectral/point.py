@@ -20,7 +20,7 @@ from fgdsl.solve.bp.run import Run
 from fgdsl.solve.bp.tiles import Layout
 from fgdsl.solve.options import Options
 from fgdsl.solve.solution import Stopwatch
-from fgdsl.theory import units
+from fgdsl.theory.spectral import units
 
 _TOLERANCE, _NEAR = 1e-11, 0.01
 _ESCAPE = 10  # The growth of the residual that shows a point to have been left behind.

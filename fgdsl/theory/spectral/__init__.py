@@ -1,0 +1,1 @@
+"""The linearised update on one instance, and its outlying eigenvalues."""
