@@ -121,7 +121,14 @@ def wall_time(*arguments, repeats=1, **environment):
 
 def start_up():
     baseline = wall_time("-c", "import numba", repeats=7)
-    for model in ("sprinkler", "planted_colouring --set N=2000", "ldpc --set N=1000"):
+    for model in (
+        "sprinkler",
+        "ldpc --set N=1000",
+        "sbm --set N=2000",
+        "planted_colouring --set N=2000",
+        "logistic --set N=200",
+        "low_rank --set N=400",
+    ):
         command = "-m", "fgdsl", "run", *model.split()
         with tempfile.TemporaryDirectory() as cache:
             cold = wall_time(*command, FGDSL_CACHE=cache)

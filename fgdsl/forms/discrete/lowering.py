@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fgdsl.distributions import domain, log_density, log_of
-from fgdsl.errors import FgdslError, UnsupportedError
+from fgdsl.errors import FgdslError, UnsupportedError, count
 from fgdsl.forms.discrete.assembly import Assembly
 from fgdsl.forms.discrete.conjuncts import conjuncts, is_whole_range, multiplied_out, summed
 from fgdsl.forms.discrete.listing import LISTED_IF_STRONG, beside_field
@@ -47,7 +47,7 @@ def lower(store: Store, families: Iterable[Declaration] | None = None) -> Proble
         problem, _ = _lower(store, families, as_tables)
     problem.groups, merged = merge_scopes(problem.groups)
     if merged:
-        problem.notes.append(f"merged {merged:,} factors into others on the same variables")
+        problem.notes.append(f"merged {count(merged, 'factor')} into others on the same variables")
     return problem
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from fgdsl.solve.linear.equations import UPDATES
 from fgdsl.solve.options import Options
 from fgdsl.solve.route import Description
 from fgdsl.solve.solution import Observer, Solution, Stopwatch
+from fgdsl.solve.threads import pool_for
 
 if TYPE_CHECKING:
     from fgdsl.solve.linear.choice import Attempt
@@ -64,7 +64,7 @@ class LinearRoute:
             from fgdsl.solve.linear.choice import Planner
             from fgdsl.solve.linear.problem import Problem
 
-        pool = ThreadPoolExecutor(max(options.thread_limit - 1, 1))
+        pool = pool_for(options.thread_limit)
         with pool, np.errstate(all="ignore"), clock.stage("plan"):
             problem = Problem(self.form, clock)
             yield problem, Planner(problem, options, pool).attempts()

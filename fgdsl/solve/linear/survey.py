@@ -12,6 +12,7 @@ import numpy as np
 
 from fgdsl.codegen.primitives import at
 from fgdsl.jit import jit, summing
+from fgdsl.solve.threads import on_each_thread
 
 ENTRIES_PER_THREAD = 400_000  # Below this, waking a thread costs what it saves.
 _WORTH_NARROWING = 1 << 20
@@ -34,10 +35,7 @@ class Lines:
         self.shares, self._pool = list(itertools.pairwise(ends)), pool
 
     def on_each_share(self, task: Callable[[int], None]) -> None:
-        others = [self._pool.submit(task, thread) for thread in range(1, len(self.shares))]
-        task(0)
-        for other in others:
-            other.result()
+        on_each_thread(self._pool, len(self.shares), task)
 
 
 class Survey:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +19,7 @@ from fgdsl.solve.bp.run import Run
 from fgdsl.solve.bp.tiles import Layout
 from fgdsl.solve.options import Options
 from fgdsl.solve.solution import Stopwatch
+from fgdsl.solve.threads import pool_for
 from fgdsl.theory.spectral import units
 
 _TOLERANCE, _NEAR = 1e-11, 0.01
@@ -71,7 +71,7 @@ class FixedPoint:
 def reached_by_run(route: BeliefPropagation, instance: Instance, options: Options) -> FixedPoint:
     """A result keeps no messages, but the same options lead to the same ones again."""
     run = _run(route, instance, options)
-    with ThreadPoolExecutor(max(run.threads - 1, 1)) as pool:
+    with pool_for(run.threads) as pool:
         engine, solution = run.best_of_starts(pool)
     return FixedPoint(engine, solution.converged)
 
