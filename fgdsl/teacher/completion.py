@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fgdsl.data.instance import Instance
-from fgdsl.errors import ContradictionError, DataError, UnsupportedError, suggest
+from fgdsl.data.requirements import check_names
+from fgdsl.errors import ContradictionError, DataError, UnsupportedError
 from fgdsl.ir.model import Declaration, FactorGraph
 from fgdsl.ir.store import Store, missing_value
 from fgdsl.teacher.entries import has_blanks
@@ -58,11 +59,8 @@ class _Teacher:
         self.store.arrays.update(self.student.arrays)
         self.drawn: set[str] = set()
         self.invents = False  # Whether hidden values may be drawn.
-        known = [d.name for d in self.model.with_role("param")]
-        for name in params.keys() - known:
-            hint = suggest(name, known) or f"the params are {', '.join(known) or 'none'}"
-            raise DataError(f"`--teacher` sets `{name}`, which is not a param", hint=hint)
-        for name in filter(params.__contains__, known):
+        check_names(self.model, "--teacher", params)
+        for name in filter(params.__contains__, self.model.declarations):
             self.store.set_param(name, params[name])
 
     def provide(self, declaration: Declaration) -> None:

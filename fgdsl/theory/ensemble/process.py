@@ -145,7 +145,7 @@ class _Tabulation:
         present, absent = log_of(chance.args[0], law.span), -chance
         if not is_sparse:
             present, absent = log_density(law, ex.ONE), log_density(law, ex.ZERO)
-            if self.is_observed and any(getattr(x, "family", "") == "Poisson" for x in leaves(law)):
+            if self.is_observed and ex.has_law(law, "Poisson"):
                 hint = "write it as `observe A[i < j in N] ~ Poisson(...)`"
                 raise no_ensemble(family.declaration, "has many edges on each pair", hint)
         log_weight += present if self.is_observed else 0

@@ -13,7 +13,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -33,6 +32,7 @@ from fgdsl.solve.lowrank.engine import Engine
 from fgdsl.solve.lowrank.start import first_moments
 from fgdsl.solve.lowrank.symmetry import find_symmetries
 from fgdsl.solve.solution import Belief, Rotation, Stopwatch, Symmetry
+from fgdsl.solve.threads import pool_for
 from fgdsl.theory.spectral.jacobian import as_operator
 from fgdsl.theory.spectral.outliers import growth
 from fgdsl.theory.spectral.reductions import Mode
@@ -127,7 +127,7 @@ class Dense:
 
 class LowRank(Dense):
     def __init__(self, route: lowrank.LowRankAmp) -> None:
-        self._engine = engine = Engine(route.plan, np.float64, ThreadPoolExecutor(1), 1)
+        self._engine = engine = Engine(route.plan, np.float64, pool_for(1), 1)
         engine.compile()
         engine.survey()
         moments = (first_moments(nodes, {}) for nodes in engine.sides)
