@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +37,13 @@ Supplied = Mapping[str, Any] | None
 
 def models() -> dict[str, str]:
     """The shipped models, each with the first line of its description."""
+    texts = {name: file.read_text("utf-8") for name, file in _shipped().items()}
+    return {name: text.partition("\n")[0].lstrip("# ") for name, text in texts.items()}
+
+
+def _shipped() -> dict[str, Traversable]:
     files = sorted(resources.files("fgdsl.models").iterdir(), key=lambda file: file.name)
-    return {
-        file.name.removesuffix(".fg"): file.read_text("utf-8").partition("\n")[0].lstrip("# ")
-        for file in files
-        if file.name.endswith(".fg")
-    }
+    return {file.name.removesuffix(".fg"): file for file in files if file.name.endswith(".fg")}
 
 
 def load(model: str | os.PathLike[str], /, **params: Any) -> Model:
@@ -51,15 +53,14 @@ def load(model: str | os.PathLike[str], /, **params: Any) -> Model:
     name = os.fspath(model)
     if not os.path.isfile(name) and ("\n" in name or " ~ " in name):
         raise FgdslError("this looks like the text of a model", hint="give it to `fgdsl.parse`")
-    if not os.path.isfile(name) and (shipped := name.removesuffix(".fg")) in models():
-        text = resources.files("fgdsl.models").joinpath(f"{shipped}.fg").read_text("utf-8")
-        return Model(text, f"{shipped}.fg", params)
+    if not os.path.isfile(name) and (file := _shipped().get(name.removesuffix(".fg"))):
+        return Model(file.read_text("utf-8"), file.name, params)
     try:
         return Model(Path(name).read_text("utf-8"), name, params)
     except UnicodeDecodeError:
         raise ModelError(f"{name} is not UTF-8 text", hint="save it as UTF-8") from None
     except (OSError, ValueError) as error:
-        hint = suggest(Path(name).stem, models()) or "`fgdsl models` lists the shipped models"
+        hint = suggest(Path(name).stem, _shipped()) or "`fgdsl models` lists the shipped models"
         raise ModelError(
             f"cannot read {name}: {getattr(error, 'strerror', error)}", hint=hint
         ) from None

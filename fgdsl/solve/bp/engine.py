@@ -199,8 +199,7 @@ class Engine:
 
     def _pass(self, kernels: list[Kernel], damping: float) -> float:
         """Each thread changes its own copy of the beliefs, so timing cannot change the result."""
-
-        if not len(self._copies):
+        if not kernels or not len(self._copies):
             moves = [k.sweep(k.shares[0], 0, self.belief, self.belief, damping) for k in kernels]
             return max(moves, default=0.0)
 
